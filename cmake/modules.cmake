@@ -1,0 +1,57 @@
+# One static library for each source folder.
+
+function(headroom_compile_options target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
+  target_compile_definitions(${target} PRIVATE HEADROOM_VERSION="${PROJECT_VERSION}")
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers
+    -ffunction-sections -fdata-sections $<$<BOOL:${HEADROOM_WARNINGS_AS_ERRORS}>:-Werror>)
+  if(HEADROOM_SANITIZE)
+    target_compile_options(${target} PRIVATE -fsanitize=${HEADROOM_SANITIZE} -fno-sanitize-recover=all)
+  endif()
+endfunction()
+
+function(headroom_link target visibility)
+  foreach(library IN LISTS ARGN)
+    string(REPLACE "/" "_" library ${library})
+    if(NOT library MATCHES "::")
+      set(library headroom_${library})
+    endif()
+    target_link_libraries(${target} ${visibility} ${library})
+  endforeach()
+endfunction()
+
+# headroom_module(FOLDER [USES module...] [PUBLIC library...] [PRIVATE library...])
+# The source root is on no include path. Each module publishes links to its own headers instead, so an include that
+# goes against the declared direction does not compile.
+function(headroom_module folder)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES;PUBLIC;PRIVATE")
+  string(REPLACE "/" "_" name ${folder})
+  set(target headroom_${name})
+  set(published ${PROJECT_BINARY_DIR}/include/${name})
+
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${folder}/*.cpp ${folder}/*.hpp)
+  get_property(claimed GLOBAL PROPERTY HEADROOM_CLAIMED_FILES)
+  list(REMOVE_ITEM files ${claimed} "")
+  set_property(GLOBAL APPEND PROPERTY HEADROOM_CLAIMED_FILES ${files})
+  foreach(file IN LISTS files)
+    if(file MATCHES "hpp$")
+      cmake_path(GET file PARENT_PATH parent)
+      file(MAKE_DIRECTORY ${published}/${parent})
+      file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${file} ${published}/${file} SYMBOLIC)
+    endif()
+  endforeach()
+
+  add_library(${target} STATIC ${files})
+  set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${published}>)
+  headroom_compile_options(${target})
+  headroom_link(${target} PUBLIC ${arg_USES} ${arg_PUBLIC})
+  headroom_link(${target} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+function(headroom_program target)
+  add_executable(${target} ${ARGN})
+  headroom_compile_options(${target})
+  target_link_libraries(${target} PRIVATE headroom::headroom)
+endfunction()

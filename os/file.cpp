@@ -1,0 +1,53 @@
+#include "os/file.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+
+#include "os/descriptor.hpp"
+
+namespace headroom::os {
+
+std::optional<std::string> read_file(const std::string& path) {
+  const Descriptor file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
+  return file ? read_to_end(file.get()) : std::nullopt;
+}
+
+std::optional<std::string> read_to_end(int descriptor) {
+  std::string text;
+  std::array<char, 4096> block;
+  for (;;) {
+    const ssize_t count = ::read(descriptor, block.data(), block.size());
+    if (count == 0) return text;
+    if (count < 0 && errno != EINTR) return std::nullopt;
+    if (count > 0) text.append(block.data(), count);
+  }
+}
+
+void write_all(int descriptor, std::string_view bytes, std::string_view what) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    bytes.remove_prefix(checked(count, what));
+  }
+}
+
+void replace_file(const std::string& path, std::string_view bytes, mode_t mode, Sync sync) {
+  const std::string doing = "cannot write " + path;
+  std::string draft = path + ".XXXXXX";
+  const Descriptor file{checked(::mkostemp(draft.data(), O_CLOEXEC), doing)};
+  try {
+    checked(::fchmod(file.get(), mode), doing);
+    write_all(file.get(), bytes, doing);
+    if (sync == Sync::yes) checked(::fsync(file.get()), doing);
+    checked(std::rename(draft.c_str(), path.c_str()), doing);
+  } catch (...) {
+    ::unlink(draft.c_str());
+    throw;
+  }
+}
+
+}  // namespace headroom::os

@@ -1,0 +1,5 @@
+#include <headroom/headroom.hpp>
+
+int main(int argc, char** argv) {
+  return headroom::App{}.run(argc, argv);
+}

@@ -1,0 +1,152 @@
+#include "server/net/socket_set.hpp"
+
+#include <sys/epoll.h>
+
+#include <algorithm>
+#include <span>
+
+namespace headroom::net {
+namespace {
+
+constexpr std::uint32_t reading = EPOLLIN | EPOLLRDHUP | EPOLLET;
+
+os::Descriptor new_epoll() {
+  return os::Descriptor{os::checked(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll set")};
+}
+
+}  // namespace
+
+std::uint32_t Watcher::interest() const noexcept {
+  return reading;
+}
+
+SocketSet::SocketSet(os::Descriptor inherited) : epoll_{inherited ? std::move(inherited) : new_epoll()} {}
+
+SocketSet::Slot* SocketSet::find(int descriptor) noexcept {
+  const std::size_t page = descriptor / page_slots;
+  return page < pages_.size() && pages_[page] ? &(*pages_[page])[descriptor % page_slots] : nullptr;
+}
+
+SocketSet::Slot& SocketSet::find_or_add(int descriptor) {
+  const std::size_t page = descriptor / page_slots;
+  if (page >= pages_.size()) pages_.resize(page + 1);
+  if (!pages_[page]) pages_[page] = std::make_unique<Page>();
+  return (*pages_[page])[descriptor % page_slots];
+}
+
+template <class Visitor>
+void SocketSet::for_each_slot(Visitor visit) {
+  for (std::size_t page = 0; page < pages_.size(); ++page) {
+    if (!pages_[page]) continue;
+    int descriptor = static_cast<int>(page) * page_slots;
+    for (Slot& slot : *pages_[page]) visit(descriptor++, slot);
+  }
+}
+
+int SocketSet::control(int operation, int descriptor, const Watcher* watcher) noexcept {
+  // Events carry the descriptor, since a pointer would mean nothing after exec.
+  epoll_event event{.events = watcher != nullptr ? watcher->interest() : reading, .data = {.fd = descriptor}};
+  return ::epoll_ctl(epoll_.get(), operation, descriptor, &event);
+}
+
+void SocketSet::watch(int descriptor, Watcher& watcher) {
+  Slot& slot = find_or_add(descriptor);
+  if (slot.is_parked) {
+    slot.is_parked = false;
+    --parked_count_;
+  } else {
+    os::checked(control(EPOLL_CTL_ADD, descriptor, &watcher), "cannot watch a socket");
+  }
+  slot.watcher = &watcher;
+}
+
+void SocketSet::refresh(int descriptor) noexcept {
+  if (const Slot* slot = find(descriptor)) control(EPOLL_CTL_MOD, descriptor, slot->watcher);
+}
+
+void SocketSet::forget(int descriptor) noexcept {
+  Slot* const slot = find(descriptor);
+  if (slot == nullptr) return;
+  control(EPOLL_CTL_DEL, descriptor, nullptr);
+  if (slot->is_parked) --parked_count_;
+  *slot = {};
+}
+
+void SocketSet::park(const Parked& connection, Registered registered) {
+  Slot& slot = find_or_add(connection.descriptor);
+  if (registered == Registered::no) {
+    os::checked(control(EPOLL_CTL_ADD, connection.descriptor, nullptr), "cannot watch a socket");
+  }
+  slot = {nullptr, connection.since_seconds, connection.entrance, true, connection.is_new, slot.is_inheritable};
+  ++parked_count_;
+}
+
+void SocketSet::for_each_parked(const std::function<void(const Parked&)>& visit) {
+  for_each_slot([&](int descriptor, const Slot& slot) {
+    if (slot.is_parked) visit(slot.parked(descriptor));
+  });
+}
+
+void SocketSet::make_parked_inheritable() noexcept {
+  for_each_slot([](int descriptor, Slot& slot) {
+    if (slot.is_parked && !std::exchange(slot.is_inheritable, true)) os::set_inheritable(descriptor, true);
+  });
+}
+
+int SocketSet::poll(std::chrono::milliseconds timeout,
+                    const std::function<void(const Parked&, std::uint32_t)>& revive) noexcept {
+  std::array<epoll_event, 256> events;
+  const int count = std::max(0, ::epoll_wait(epoll_.get(), events.data(), events.size(), int(timeout.count())));
+  http::Scheduler::current().set_now(http::Clock::now());
+  for (const epoll_event& event : std::span{events}.first(count)) {
+    Slot* const slot = find(event.data.fd);
+    if (slot == nullptr) continue;
+    if (slot->watcher != nullptr) {
+      slot->watcher->on_events(event.events);
+    } else if (slot->is_parked && event.events != EPOLLOUT) {
+      revive(slot->parked(event.data.fd), event.events);
+    }
+  }
+  return count;
+}
+
+void SocketSet::suspend_watchers() noexcept {
+  for_each_slot([this](int descriptor, const Slot& slot) {
+    if (slot.watcher != nullptr) control(EPOLL_CTL_DEL, descriptor, nullptr);
+  });
+}
+
+void SocketSet::resume_watchers() noexcept {
+  for_each_slot([this](int descriptor, Slot& slot) {
+    if (slot.watcher != nullptr) control(EPOLL_CTL_ADD, descriptor, slot.watcher);
+    if (std::exchange(slot.is_inheritable, false)) os::set_inheritable(descriptor, false);
+  });
+}
+
+void SocketSet::restart_with(const http::Inheritance& kept) {
+  epoll_.release();  // Closed already, with everything else that was not kept.
+  epoll_ = new_epoll();
+  parked_count_ = 0;
+  for_each_slot([&](int descriptor, Slot& slot) {
+    if (!std::ranges::binary_search(kept, descriptor)) slot = {};
+  });
+  trim();
+  resume_watchers();
+}
+
+std::size_t SocketSet::kernel_bytes() noexcept {
+  std::size_t bytes = 0;
+  for_each_slot([&](int /*descriptor*/, const Slot& slot) {
+    if (slot.watcher != nullptr) bytes += slot.watcher->kernel_bytes();
+  });
+  return bytes;
+}
+
+void SocketSet::trim() noexcept {
+  const auto is_used = [](const Slot& slot) { return slot.watcher != nullptr || slot.is_parked; };
+  for (std::unique_ptr<Page>& page : pages_) {
+    if (page && std::ranges::none_of(*page, is_used)) page.reset();
+  }
+}
+
+}  // namespace headroom::net
