@@ -30,8 +30,8 @@ struct Address {
 struct Files {
   std::string root;
   std::vector<std::string> index{"index.html"};
-  std::string fallback;                  ///< A single-page app's entry, relative to the root; empty for none.
-  std::string not_found{"404.html"};     ///< Relative to the root; used if it exists.
+  std::string fallback;                   ///< A single-page app's entry, relative to the root; empty for none.
+  std::string not_found{"404.html"};      ///< Relative to the root; used if it exists.
   std::string cache_control{"no-cache"};  ///< Empty for no such field.
 };
 

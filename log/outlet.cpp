@@ -109,9 +109,8 @@ void Outlet::flush() noexcept {
     shared_.changed.notify_all();
   }
   const auto deadline = std::min(shared_.writing_since, Clock::now()) + flush_max;
-  shared_.changed.wait_until(lock, deadline, [this] {
-    return shared_.queued.empty() && shared_.writing_since == Clock::time_point::max();
-  });
+  shared_.changed.wait_until(
+      lock, deadline, [this] { return shared_.queued.empty() && shared_.writing_since == Clock::time_point::max(); });
 }
 
 void Outlet::flush_all() noexcept {

@@ -62,8 +62,8 @@ class Task : Link<RunOrder>, Link<TimerOrder> {
   Chain<Waker> wakers_;
 };
 
-/// A task that serves the worker and not one connection, such as a cache's timer or a pool's. What it looks after is not
-/// in a finisher, so it never runs there. It must not itself live in the file cache's account or the app's.
+/// A task that serves the worker and not one connection, such as a cache's timer or a pool's. What it looks after is
+/// not in a finisher, so it never runs there. It must not itself live in the file cache's account or the app's.
 class ResidentTask : public Task, public Link<ResidentTask> {
  public:
   ResidentTask() noexcept;

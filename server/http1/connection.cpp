@@ -36,7 +36,8 @@ class RequestBody final : public BodyReader {
 
   [[nodiscard]] Piece peek(http::Task& consumer) override {
     const Piece piece = BodyReader::peek(consumer);
-    if (invitation == Continue::expected) invitation = piece.kind == Piece::Kind::pending ? Continue::due : Continue::no;
+    if (invitation == Continue::expected)
+      invitation = piece.kind == Piece::Kind::pending ? Continue::due : Continue::no;
     return piece;
   }
 
@@ -144,7 +145,8 @@ class Connection final : public net::Connection, http::Transport {
       return refuse_unread_head(Refusal::memory);
     }
     if (head.fault_status != 0) {
-      ++http::Service::current().traffic.refused(head.fault_status == 431 ? Refusal::head_too_large : Refusal::malformed);
+      ++http::Service::current().traffic.refused(head.fault_status == 431 ? Refusal::head_too_large
+                                                                          : Refusal::malformed);
       exchange_->respond_with_error(head.fault_status, head.fault);
       return Next::step;
     }
@@ -181,7 +183,8 @@ class Connection final : public net::Connection, http::Transport {
     if (response.status == 101) return {Framing::Kind::until_close};
     if (response.status_forbids_body()) return {};
     if (response.body_bytes) return {Framing::Kind::length, *response.body_bytes};
-    return {exchange_->request.version == http::Version::http_1_1 ? Framing::Kind::chunked : Framing::Kind::until_close};
+    return {exchange_->request.version == http::Version::http_1_1 ? Framing::Kind::chunked
+                                                                  : Framing::Kind::until_close};
   }
 
   [[nodiscard]] bool may_stay_open() const noexcept {
@@ -294,7 +297,8 @@ class Connection final : public net::Connection, http::Transport {
     const config::Limits& limits = http::Service::current().limits;
     switch (wait) {
       case Next::idle:
-        return set_timeout(can_park() ? std::min<config::Duration>(park_after, limits.idle_timeout) : limits.idle_timeout);
+        return set_timeout(can_park() ? std::min<config::Duration>(park_after, limits.idle_timeout)
+                                      : limits.idle_timeout);
       case Next::head:
         return set_timeout(limits.head_timeout);
       case Next::client:

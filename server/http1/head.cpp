@@ -77,26 +77,26 @@ class ViewParser final : public beast::http::basic_parser<IsRequest> {
     if (fields_.size() == fields_max_) return refuse(431, "It has more fields than the server's limit.");
     fields_.push_back({name, value});
 
-    using enum beast::http::field;
-    if (known == beast::http::field::host) {
+    using beast::http::field;
+    if (known == field::host) {
       host = value;
       ++host_count;
-    } else if (known == connection) {
+    } else if (known == field::connection) {
       says_close_ |= http::list_contains(value, "close");
       says_keep_alive_ |= http::list_contains(value, "keep-alive");
       says_upgrade_ |= http::list_contains(value, "upgrade");
-    } else if (known == content_length) {
+    } else if (known == field::content_length) {
       const auto length = http::parse_decimal(value);
       if (!length || head.content_length.value_or(*length) != *length) refuse(400, "Content-Length is not one number.");
       head.content_length = length;
-    } else if (known == transfer_encoding) {
+    } else if (known == field::transfer_encoding) {
       if (std::exchange(is_chunked, true) || !http::equal_ignoring_case(value, "chunked")) {
         refuse(value.ends_with(" chunked") ? 501 : 400, "The only Transfer-Encoding understood is a single chunked.");
       }
-    } else if (known == expect && IsRequest && version == 11) {
+    } else if (known == field::expect && IsRequest && version == 11) {
       head.expects_continue = true;
       if (!http::equal_ignoring_case(value, "100-continue")) refuse(417, "The only Expect understood is 100-continue.");
-    } else if (known == upgrade) {
+    } else if (known == field::upgrade) {
       has_upgrade_ = true;
     }
   }

@@ -40,7 +40,8 @@ void send_home(int socket, const Client& client, std::string_view unread) {
 
 std::unique_ptr<Stream> connect_home(const http::Exchange& exchange) {
   std::array<int, 2> ends{};
-  os::checked(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()), "cannot open a socket");
+  os::checked(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()),
+              "cannot open a socket");
   os::Descriptor near{ends[0]};
   const os::Descriptor far{ends[1]};
   send_home(far.get(),

@@ -45,8 +45,8 @@ void Worker::make_current() noexcept {
 }
 
 void Worker::start_loop() {
-  loop_ = std::make_unique<Loop>(scheduler_, sockets_,
-                                 [this](const Parked& connection, std::uint32_t events) { revive(connection, events); });
+  loop_ = std::make_unique<Loop>(
+      scheduler_, sockets_, [this](const Parked& connection, std::uint32_t events) { revive(connection, events); });
 }
 
 void Worker::run() {

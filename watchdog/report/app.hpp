@@ -21,10 +21,10 @@ struct Process {
 struct App {
   std::string name;
   int pid = 0;
-  std::string state;                 ///< "starting", "running", "recycling", "sleeping" or "failed".
-  std::string enforcement;           ///< "cgroup" or "sampled".
-  std::uint64_t used_bytes = 0;      ///< The whole tree, swap included.
-  std::uint64_t start_bytes = 0;     ///< When this copy first answered; 0 before that.
+  std::string state;              ///< "starting", "running", "recycling", "sleeping" or "failed".
+  std::string enforcement;        ///< "cgroup" or "sampled".
+  std::uint64_t used_bytes = 0;   ///< The whole tree, swap included.
+  std::uint64_t start_bytes = 0;  ///< When this copy first answered; 0 before that.
   std::optional<std::uint64_t> limit_bytes;
   std::uint64_t restarts = 0;
   std::vector<Process> processes;

@@ -23,13 +23,13 @@ enum class Refusal : std::uint8_t {
 };
 
 inline constexpr std::array<std::string_view, 11> refusal_names{
-    "memory",             "malformed",   "head_too_large", "body_too_large", "too_slow",       "connections",
-    "client_connections", "client_rate", "queue_full",     "descriptors",    "cut_at_restart",
+    "memory",      "malformed",  "head_too_large", "body_too_large", "too_slow", "connections", "client_connections",
+    "client_rate", "queue_full", "descriptors",    "cut_at_restart",
 };
 
 /// Upper bounds of the histogram of the time until a response begins. One more bucket takes the rest.
-inline constexpr std::array<std::uint32_t, 11> latency_bounds_us{100,     500,     1'000,     5'000,     10'000,    50'000,
-                                                                 100'000, 500'000, 1'000'000, 5'000'000, 10'000'000};
+inline constexpr std::array<std::uint32_t, 11> latency_bounds_us{
+    100, 500, 1'000, 5'000, 10'000, 50'000, 100'000, 500'000, 1'000'000, 5'000'000, 10'000'000};
 
 /// Written by one thread and read by any. An increment is a plain add, with no locked instruction.
 class Counter {
