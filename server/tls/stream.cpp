@@ -1,0 +1,221 @@
+#include "server/tls/stream.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include <openssl/err.h>
+
+#include "alloc/budget.hpp"
+
+namespace headroom::tls {
+namespace {
+
+using http::Piece;
+
+constexpr std::size_t record_bytes = SSL3_RT_MAX_PLAIN_LENGTH;
+/// About a quarter of a millisecond of encrypting, after which other connections get their turn.
+constexpr std::size_t share_bytes = 256 * 1024;
+
+/// A worker's space for making records. It is empty between calls of a stream.
+struct Scratch {
+  std::array<char, record_bytes> plain;
+  /// Gathers records, so that a full one and the short one after it leave in one system call.
+  std::array<char, 2 * SSL3_RT_MAX_PACKET_SIZE> sealed;
+  std::size_t sealed_size = 0;
+};
+
+thread_local Scratch* scratch = nullptr;
+
+/// Precedes every call of OpenSSL on a connection. A finisher's threads are new, and so have no scratch space yet.
+class Call {
+ public:
+  Call() {
+    if (scratch != nullptr) return;
+    const alloc::ReserveScope reserve;
+    const alloc::AccountScope account{alloc::Account::tls};
+    scratch = new Scratch;
+  }
+
+ private:
+  OpensslScope scope_;
+};
+
+long control_bio(BIO* /*bio*/, int command, long /*number*/, void* /*pointer*/) noexcept {
+  return command == BIO_CTRL_FLUSH ? 1 : 0;
+}
+
+Piece after(Piece piece, std::size_t count) noexcept {
+  if (piece.kind == Piece::Kind::bytes) piece.data += count;
+  piece.offset += count;
+  piece.size -= count;
+  return piece;
+}
+
+}  // namespace
+
+const BIO_METHOD* Stream::transport() {
+  static const BIO_METHOD* const method = [] {
+    BIO_METHOD* const made = allocated(BIO_meth_new(BIO_TYPE_SOURCE_SINK, "headroom"));
+    BIO_meth_set_read_ex(made, on_bio_read);
+    BIO_meth_set_write_ex(made, on_bio_write);
+    BIO_meth_set_ctrl(made, control_bio);
+    return made;
+  }();
+  return method;
+}
+
+int Stream::on_bio_read(BIO* bio, char* bytes, std::size_t size, std::size_t* count) noexcept {
+  *count = static_cast<Stream*>(BIO_get_data(bio))->net::Stream::read({bytes, size});
+  BIO_clear_retry_flags(bio);
+  if (*count > 0) return 1;
+  // The base class knows whether this is the end, so OpenSSL need not.
+  BIO_set_retry_read(bio);
+  return 0;
+}
+
+int Stream::on_bio_write(BIO* bio, const char* bytes, std::size_t size, std::size_t* count) noexcept {
+  if (size > scratch->sealed.size() - scratch->sealed_size) static_cast<Stream*>(BIO_get_data(bio))->send_sealed();
+  *count = std::string_view{bytes, size}.copy(&scratch->sealed[scratch->sealed_size], scratch->sealed.size());
+  scratch->sealed_size += *count;
+  return 1;
+}
+
+void Stream::send_sealed() noexcept {
+  if (scratch->sealed_size == 0) return;
+  try {
+    const alloc::AccountScope account{alloc::Account::connections};
+    net::Stream::write({scratch->sealed.data(), std::exchange(scratch->sealed_size, 0)});
+  } catch (const std::bad_alloc&) {
+    set_error(ENOMEM);
+  }
+}
+
+void Stream::begin(const Context& context) {
+  const Call call;
+  auto ssl = context.new_connection();
+  BIO* const bio = allocated(BIO_new(transport()));
+  BIO_set_data(bio, this);
+  SSL_set_bio(ssl.get(), bio, bio);
+  SSL_set_accept_state(ssl.get());
+  ssl_ = std::move(ssl);
+}
+
+bool Stream::shake_hands() {
+  const Call call;
+  const bool is_done = SSL_do_handshake(ssl_.get()) == 1;
+  send_sealed();
+  if (is_done) {
+    has_read_ahead_ = SSL_has_pending(ssl_.get()) == 1;
+  } else {
+    note_read_stopped();
+  }
+  // The handshake keeps both record buffers, which would double the cost of a stalled one.
+  SSL_free_buffers(ssl_.get());
+  return is_done && error() == 0;
+}
+
+std::string_view Stream::protocol() const noexcept {
+  const unsigned char* name = nullptr;
+  unsigned size = 0;
+  SSL_get0_alpn_selected(ssl_.get(), &name, &size);
+  return {reinterpret_cast<const char*>(name), size};
+}
+
+bool Stream::has_close_notify() const noexcept {
+  return (SSL_get_shutdown(ssl_.get()) & SSL_RECEIVED_SHUTDOWN) != 0;
+}
+
+void Stream::note_read_stopped() noexcept {
+  has_read_ahead_ = false;
+  // SSL_get_error() would be misled by errors that an app has left in this thread's queue.
+  const bool is_waiting = SSL_want_read(ssl_.get()) && !net::Stream::may_read();
+  const bool has_ended = net::Stream::at_end() || (has_close_notify() && ERR_peek_error() == 0);
+  if (is_waiting || has_ended) return;
+  ERR_clear_error();
+  is_broken_ = true;
+  set_error(EPROTO);
+}
+
+bool Stream::may_read() const noexcept {
+  return has_read_ahead_ || net::Stream::may_read();
+}
+
+bool Stream::at_end() const noexcept {
+  return !has_read_ahead_ && (net::Stream::at_end() || (ssl_ && has_close_notify()));
+}
+
+std::size_t Stream::read(std::span<char> buffer) {
+  const Call call;
+  std::size_t size = 0;
+  while (size < buffer.size() && may_read() && !is_broken_) {
+    std::size_t count = 0;
+    if (SSL_read_ex(ssl_.get(), &buffer[size], buffer.size() - size, &count) != 1) {
+      send_sealed();  // An alert, if any, must go before the error is set.
+      note_read_stopped();
+      SSL_free_buffers(ssl_.get());
+      break;
+    }
+    size += count;
+    has_read_ahead_ = SSL_has_pending(ssl_.get()) == 1;
+  }
+  send_sealed();
+  return size;
+}
+
+void Stream::seal(std::string_view bytes) noexcept {
+  std::size_t count = 0;
+  if (bytes.empty() || error() != 0 || SSL_write_ex(ssl_.get(), bytes.data(), bytes.size(), &count) == 1) return;
+  ERR_clear_error();
+  is_broken_ = true;
+  set_error(EPROTO);
+}
+
+std::size_t Stream::seal_record(std::string_view start, Piece piece) noexcept {
+  piece.size = std::min(piece.size, record_bytes - start.size());
+  if (piece.size == 0) {
+    seal(start);
+  } else if (start.empty() && piece.kind == Piece::Kind::bytes) {
+    seal(piece.bytes());
+  } else {
+    start.copy(scratch->plain.data(), start.size());
+    if (!piece.copy_to(&scratch->plain[start.size()], piece.size)) set_error(ENODATA);
+    seal({scratch->plain.data(), start.size() + piece.size});
+  }
+  return piece.size;
+}
+
+std::size_t Stream::write(std::string_view head, const Piece& piece) {
+  const Call call;
+  const bool has_room = flush();
+  const std::size_t whole_records_bytes = head.size() - head.size() % record_bytes;
+  seal(head.substr(0, whole_records_bytes));
+  std::size_t taken = seal_record(head.substr(whole_records_bytes), has_room ? piece : Piece{});
+  send_sealed();
+  while (taken < piece.size && flush()) {
+    if (taken >= share_bytes) {
+      wake_owner();
+      break;
+    }
+    taken += seal_record({}, after(piece, taken));
+    send_sealed();
+  }
+  return error() == 0 ? taken : 0;
+}
+
+void Stream::shut_down() {
+  if (error() == 0) {
+    const Call call;
+    if (SSL_shutdown(ssl_.get()) < 0) ERR_clear_error();
+    send_sealed();
+  }
+  net::Stream::shut_down();
+}
+
+std::size_t Stream::held_bytes() const noexcept {
+  const std::size_t unsent_bytes = net::Stream::held_bytes();
+  if (!ssl_) return unsent_bytes;
+  const std::size_t buffer_bytes = SSL_has_pending(ssl_.get()) == 1 ? record_bytes : 0;
+  return unsent_bytes + buffer_bytes + (SSL_is_init_finished(ssl_.get()) == 1 ? session_bytes : handshake_bytes);
+}
+
+}  // namespace headroom::tls
