@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <unordered_set>
+
+#include "os/descriptor.hpp"
+#include "server/net/socket_set.hpp"
+
+namespace headroom::handlers::files {
+
+/// One worker's inotify watches. A change is reported before any request of the same pass is handled.
+class Watches final : net::Watcher {
+ public:
+  explicit Watches(std::function<void()> on_change) noexcept : on_change_{std::move(on_change)} {}
+  Watches(const Watches&) = delete;
+  Watches& operator=(const Watches&) = delete;
+  ~Watches();
+
+  /// Watches a folder's entries, or a symlink itself. The path must be in the kernel's cache. False if that cannot be
+  /// done, most likely because the user's watches have run out.
+  bool add(const std::string& path);
+  /// Whether add() has succeeded for this path since forget_paths().
+  [[nodiscard]] bool has(std::string_view path) const noexcept { return paths_.contains(path); }
+  /// The paths may have come to mean other folders.
+  void forget_paths() noexcept;
+
+ private:
+  struct Hash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+
+  void on_events(std::uint32_t events) noexcept override;
+  [[nodiscard]] bool start();
+
+  std::function<void()> on_change_;
+  os::Descriptor inotify_;
+  std::unordered_set<int> numbers_;
+  std::unordered_set<std::string, Hash, std::equal_to<>> paths_;
+  bool has_run_out_ = false;
+};
+
+}  // namespace headroom::handlers::files
