@@ -14,6 +14,7 @@ endif()
 
 include(cmake/modules.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/embed.cmake)
 
 add_library(headroom_api INTERFACE)
 target_include_directories(headroom_api INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/server/api>)
@@ -38,6 +39,7 @@ headroom_module(server/tls USES server/net PUBLIC OpenSSL::SSL PRIVATE boost)
 headroom_module(server/http1 USES server/net PRIVATE boost)
 headroom_module(server/http2 USES server/net PRIVATE nghttp2)
 headroom_module(server/handlers USES server/http1 watchdog/apps PRIVATE zlib)
+headroom_embed(headroom_server_handlers server/handlers/admin/dashboard)
 headroom_module(server/daemon USES server/handlers server/http2 server/tls watchdog)
 headroom_module(server/app USES server/daemon PUBLIC api)
 

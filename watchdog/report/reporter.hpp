@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -39,8 +40,15 @@ class Reporter {
 
   /// The document at /stats.
   [[nodiscard]] nlohmann::json to_json(const Snapshot& snapshot);
-  /// The room report for the log.
+  /// Used memory over time and the recent restarts, which /stats?history adds.
+  [[nodiscard]] nlohmann::json history() const;
+  /// The room report for the log. It is quick, because it leaves the heap profile out.
   [[nodiscard]] std::string to_text(const Snapshot& snapshot);
+
+  /// A request to reload or restart is handled again by the next generation, which must know that it is done.
+  void note_command(std::string id, std::uint64_t generation);
+  /// The generation that accepted a recent command, if one did.
+  [[nodiscard]] std::optional<std::uint64_t> generation_of_command(std::string_view id) const;
 
   [[nodiscard]] nlohmann::json hand_over() const;
 

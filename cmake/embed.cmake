@@ -1,0 +1,13 @@
+# headroom_embed(TARGET FOLDER)
+# Lets the target's sources use each text file of the folder as a string literal: #include "embedded/NAME.inc".
+function(headroom_embed target folder)
+  set(root ${PROJECT_BINARY_DIR}/generated/${target})
+  file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  foreach(file IN LISTS files)
+    cmake_path(GET file FILENAME name)
+    file(READ ${file} text)
+    file(CONFIGURE OUTPUT ${root}/embedded/${name}.inc CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
+  endforeach()
+  target_include_directories(${target} PRIVATE ${root})
+endfunction()

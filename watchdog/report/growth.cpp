@@ -1,0 +1,181 @@
+#include "watchdog/report/growth.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include <nlohmann/json.hpp>
+
+#include "watchdog/report/document.hpp"
+
+namespace headroom::report {
+namespace {
+
+using nlohmann::json;
+
+/// Less than this, or than a twentieth of the size at the start, is what any program gains by warming up.
+constexpr std::int64_t growth_min_bytes = std::int64_t{1024} * 1024;
+/// A C++ route is measured exactly, so it can be named sooner.
+constexpr std::int64_t kept_min_bytes = std::int64_t{64} * 1024;
+constexpr std::size_t sites_max = 10;
+constexpr double seconds_per_hour = 3600;
+constexpr double never = std::numeric_limits<double>::infinity();
+
+bool is_retained(std::size_t account) {
+  return account == static_cast<std::size_t>(alloc::Account::libraries) ||
+         account >= static_cast<std::size_t>(alloc::Account::app);
+}
+
+std::uint64_t retained_bytes(const alloc::Figures& figures) {
+  std::uint64_t bytes = 0;
+  for (std::size_t account = 0; account < alloc::accounts_max; ++account) {
+    if (is_retained(account)) bytes += figures.accounts[account].used_bytes;
+  }
+  return bytes;
+}
+
+std::int64_t difference(std::uint64_t now, std::uint64_t before) {
+  return static_cast<std::int64_t>(now) - static_cast<std::int64_t>(before);
+}
+
+/// Whether a part is enough of the growth to be worth naming.
+bool is_large_part(std::int64_t part_bytes, std::int64_t grown_bytes) {
+  return part_bytes >= grown_bytes / 10;
+}
+
+json summarize(json app, const Growth& growth, std::uint64_t now_bytes, const Snapshot& snapshot) {
+  const std::int64_t grown_bytes = difference(now_bytes, growth.start_bytes);
+  const bool has_grown = grown_bytes >= std::max(growth_min_bytes, static_cast<std::int64_t>(growth.start_bytes / 20));
+  return {{"app", std::move(app)},
+          {"start_bytes", growth.start_bytes},
+          {"grown_bytes", grown_bytes},
+          {"has_grown", has_grown},
+          {"age_seconds", snapshot.uptime.count() - growth.start_seconds},
+          {"bytes_per_hour", has_grown ? std::llround(growth.sizes.growth_bytes_per_second() * seconds_per_hour) : 0}};
+}
+
+json& add_suspect(json& document, std::string_view kind, std::string_view name, std::int64_t bytes, bool is_estimate) {
+  return document["suspects"].emplace_back(
+      json{{"kind", kind}, {"name", name}, {"bytes", bytes}, {"is_estimate", is_estimate}});
+}
+
+void suspect_routes(json& document, std::int64_t grown_bytes) {
+  for (const Node route : Node{document}["routes"].items()) {
+    const std::int64_t kept_bytes = route["kept_bytes"].integer();
+    // What one route keeps another may free, and then the heap does not grow.
+    if (kept_bytes < kept_min_bytes || kept_bytes / 2 > grown_bytes || !is_large_part(kept_bytes, grown_bytes))
+      continue;
+    add_suspect(document, "route", route["name"].text(), kept_bytes, false)["bytes_per_request"] =
+        kept_bytes / std::max<std::int64_t>(route["calls"].integer(), 1);
+  }
+}
+
+void suspect_accounts(json& document, const alloc::Figures& figures, const HeapGrowth& heap, std::int64_t grown_bytes) {
+  for (std::size_t index = 0; index < alloc::accounts_max; ++index) {
+    const alloc::AccountFigures& account = figures.accounts[index];
+    const std::int64_t bytes = difference(account.used_bytes, heap.account_start_bytes[index]);
+    // That the app's growth is in the app's account would be no news.
+    if (!is_retained(index) || index == static_cast<std::size_t>(alloc::Account::app)) continue;
+    if (bytes >= growth_min_bytes && is_large_part(bytes, grown_bytes)) {
+      add_suspect(document, "account", account.name, bytes, false);
+    }
+  }
+}
+
+double seconds_to_fill(double room_bytes, double bytes_per_hour) {
+  return bytes_per_hour > 0 ? std::max(0.0, room_bytes) / bytes_per_hour * seconds_per_hour : never;
+}
+
+}  // namespace
+
+void AppGrowth::observe(const App& app, std::int64_t uptime_seconds, std::int64_t now_ms, const RouteCounts& counts) {
+  // A copy that is starting or stopping changes size for other reasons than its requests.
+  if (app.state != "running" || app.start_bytes == 0 || app.used_bytes == 0) return;
+  if (app.pid == pid) {
+    evidence.add(static_cast<float>(now_ms - last_sample_ms) / 1000,
+                 static_cast<float>(difference(app.used_bytes, last_bytes)), counts);
+  } else {
+    *this = {.pid = app.pid, .growth = {uptime_seconds, app.start_bytes}};
+  }
+  last_bytes = app.used_bytes;
+  last_sample_ms = now_ms;
+  growth.sizes.add({uptime_seconds, app.used_bytes});
+}
+
+void HeapGrowth::observe(const Snapshot& snapshot) {
+  const std::uint64_t bytes = retained_bytes(snapshot.memory);
+  if (growth.sizes.points.empty()) {
+    growth = {snapshot.uptime.count(), bytes};
+    std::ranges::transform(snapshot.memory.accounts, account_start_bytes.begin(), &alloc::AccountFigures::used_bytes);
+  }
+  growth.sizes.add({snapshot.uptime.count(), bytes});
+}
+
+void describe_growth(json& document, const Snapshot& snapshot, const HeapGrowth& heap, const AppGrowths& apps) {
+  document["suspects"] = json::array();
+  json& growths = document["growth"] = json::array();
+
+  const Node own = growths.emplace_back(summarize({}, heap.growth, retained_bytes(snapshot.memory), snapshot));
+  suspect_routes(document, own["grown_bytes"].integer());
+  suspect_accounts(document, snapshot.memory, heap, own["grown_bytes"].integer());
+  if (!document["suspects"].empty()) growths.back()["has_grown"] = true;
+
+  double bytes_per_hour = own["bytes_per_hour"].number();
+  double next_seconds = never;
+  for (const App& app : snapshot.apps) {
+    const auto known = apps.find(app.name);
+    if (known == apps.end() || known->second.pid != app.pid || app.used_bytes == 0) continue;
+    const Node growth = growths.emplace_back(summarize(app.name, known->second.growth, app.used_bytes, snapshot));
+    if (!growth["has_grown"].is_true()) continue;
+
+    bytes_per_hour += growth["bytes_per_hour"].number();
+    if (app.limit_bytes) {
+      const auto room_bytes = static_cast<double>(difference(*app.limit_bytes, app.used_bytes));
+      next_seconds = std::min(next_seconds, seconds_to_fill(room_bytes, growth["bytes_per_hour"].number()));
+    }
+    if (const auto estimate = estimate_route(known->second.evidence)) {
+      const auto bytes = std::min<std::int64_t>(std::llround(estimate->bytes), growth["grown_bytes"].integer());
+      json& suspect = add_suspect(document, "route", estimate->route, bytes, true);
+      suspect["app"] = app.name;
+      suspect["bytes_per_request"] = std::llround(estimate->bytes_per_request);
+    }
+  }
+
+  // The cache is dropped before anything is restarted.
+  const alloc::Figures& memory = snapshot.memory;
+  const auto room_bytes =
+      difference(memory.free_bytes + memory[alloc::Account::file_cache].used_bytes, memory.min_free_bytes);
+  next_seconds = std::min(next_seconds, seconds_to_fill(static_cast<double>(room_bytes), bytes_per_hour));
+  document["restarts"]["next_in_seconds"] = next_seconds == never ? json() : json(std::llround(next_seconds));
+}
+
+void describe_sites(json& document, const std::vector<HeapSite>& sites) {
+  const Node heap = document["growth"][0];
+  const auto is_suspect = [&heap](std::uint64_t bytes) {
+    return heap["has_grown"].is_true() &&
+           is_large_part(static_cast<std::int64_t>(bytes), heap["grown_bytes"].integer());
+  };
+
+  json& listed = document["allocation_sites"] = json::array();
+  std::map<std::string_view, std::uint64_t> library_bytes;
+  for (const HeapSite& site : sites) {
+    const json caller = site.caller.empty() ? json() : json(site.caller);
+    if (listed.size() < sites_max) {
+      listed.push_back(
+          {{"function", site.function}, {"owner", site.owner}, {"caller", caller}, {"live_bytes", site.live_bytes}});
+    }
+    // What Headroom itself and its OpenSSL hold is load and cache.
+    const bool is_headrooms =
+        site.owner == HeapSite::headroom || (site.owner.starts_with("libcrypto") && site.caller.empty());
+    if (is_headrooms) continue;
+    if (site.owner != HeapSite::app) library_bytes[site.owner] += site.live_bytes;
+    if (!is_suspect(site.live_bytes)) continue;
+    json& suspect = add_suspect(document, "function", site.function, static_cast<std::int64_t>(site.live_bytes), true);
+    if (site.owner != HeapSite::app) suspect.update({{"library", site.owner}, {"caller", caller}});
+  }
+  for (const auto& [library, bytes] : library_bytes) {
+    if (is_suspect(bytes)) add_suspect(document, "library", library, static_cast<std::int64_t>(bytes), true);
+  }
+}
+
+}  // namespace headroom::report
