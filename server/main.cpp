@@ -1,5 +1,5 @@
 #include <headroom/headroom.hpp>
 
 int main(int argc, char** argv) {
-  return headroom::App{}.run(argc, argv);
+  return headroom::run(argc, argv);
 }

@@ -1,0 +1,76 @@
+#include "server/app/scopes.hpp"
+
+#include <malloc.h>
+
+#include <exception>
+#include <utility>
+
+#include "log/log.hpp"
+#include "server/daemon/crash.hpp"
+
+namespace headroom::detail {
+namespace {
+
+/// The part of this thread's balance that is not the app's doing.
+thread_local std::int64_t own_bytes = 0;
+
+std::int64_t app_bytes() noexcept {
+  return alloc::thread_balance_bytes() - own_bytes;
+}
+
+}  // namespace
+
+void Tally::add(std::uint64_t calls, std::int64_t kept_bytes) noexcept {
+  static std::atomic<std::size_t> thread_count{0};
+  thread_local const std::size_t thread_number = thread_count++;
+  Shard& shard = shards_[thread_number % shards_.size()];
+  shard.calls.fetch_add(calls, std::memory_order_relaxed);
+  if (kept_bytes != 0) shard.kept_bytes.fetch_add(kept_bytes, std::memory_order_relaxed);
+}
+
+std::uint64_t Tally::calls() const noexcept {
+  std::uint64_t sum = 0;
+  for (const Shard& shard : shards_) sum += shard.calls;
+  return sum;
+}
+
+std::int64_t Tally::kept_bytes() const noexcept {
+  std::int64_t sum = 0;
+  for (const Shard& shard : shards_) sum += shard.kept_bytes;
+  return sum;
+}
+
+AppScope::AppScope(const Endpoint& endpoint, std::uint64_t calls) noexcept
+    : endpoint_{endpoint},
+      calls_{calls},
+      start_bytes_{app_bytes()},
+      outer_route_{std::exchange(daemon::running_route, endpoint.name)} {}
+
+AppScope::~AppScope() {
+  daemon::running_route = outer_route_;
+  endpoint_.tally.add(calls_, app_bytes() - start_bytes_);
+}
+
+OwnScope::OwnScope() noexcept : start_bytes_{app_bytes()} {}
+
+OwnScope::~OwnScope() {
+  own_bytes += app_bytes() - start_bytes_;
+}
+
+void disown(const std::string& bytes) noexcept {
+  if (bytes.capacity() <= std::string{}.capacity()) return;
+  own_bytes += static_cast<std::int64_t>(::malloc_usable_size(const_cast<char*>(bytes.data())));
+}
+
+void log_exception(std::string_view culprit) noexcept {
+  const OwnScope own;
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    log::error("{} failed: {}", culprit, error.what());
+  } catch (...) {
+    log::error("{} failed: it threw something that is not a std::exception", culprit);
+  }
+}
+
+}  // namespace headroom::detail
