@@ -107,7 +107,8 @@ def run_wrk(server: Server, request: Request, seconds: int, connections: int, de
 def run_h2load(server: Server, request: Request, seconds: int) -> Tally:
     log = server.place.folder / "h2load.log"
     log.write_text("")
-    command = ["h2load", "-c16", "-m16", f"-D{seconds}", f"--log-file={log}", url_for(server, request) + request.paths[0]]
+    url = url_for(server, request) + request.paths[0]
+    command = ["h2load", "-c16", "-m16", f"-D{seconds}", f"--log-file={log}", url]
     if "Application protocol: h2" not in subprocess.run(command, capture_output=True, text=True, check=True).stdout:
         raise BenchError("HTTP/2 was not negotiated")
     rows = [line.split() for line in log.read_text().splitlines()]

@@ -116,7 +116,9 @@ class Load:
         request = self.request_for(server)
         if self.http2:
             return under_load(server, lambda: clients.run_h2load(server, request, seconds))
-        with clients.idle_connections(server, self.idle, *small_file(server)) if self.idle else contextlib.nullcontext():
+        with contextlib.ExitStack() as stack:
+            if self.idle:
+                stack.enter_context(clients.idle_connections(server, self.idle, *small_file(server)))
             return under_load(server, lambda: clients.run_wrk(server, request, seconds, self.connections, self.depth))
 
 

@@ -78,7 +78,10 @@ def summary(results: list[Result], servers: list[str]) -> str:
             return [f"{ratio:.2f}" if ratio else "", ""]
         return [f"{ratio:.2f}", f"{target:.3g} {'met' if ratio >= target else 'missed'}"]
 
-    rows = [[r.work.title, UNITS[r.work.figure], *(cell(r, server) for server in servers), *verdict(r)] for r in results]
+    rows = [
+        [result.work.title, UNITS[result.work.figure], *(cell(result, server) for server in servers), *verdict(result)]
+        for result in results
+    ]
     return table(["Work", "Unit", *(NAMES.get(server, server) for server in servers), "Ratio", "Target"], rows, 2)
 
 
@@ -101,7 +104,7 @@ def details(results: list[Result]) -> str:
 def chart(results: list[Result]) -> str:
     """One bar for each ratio, on a logarithmic scale, growing left or right from level."""
     compared = [result for result in results if result.ratio()]
-    width, row, top, level, doubling = 780, 22, 56, 440, 80
+    width, row, top, level, doubling = 820, 22, 56, 440, 80
     height = top + row * len(compared) + 12
 
     def position(ratio: float) -> float:
@@ -117,13 +120,13 @@ def chart(results: list[Result]) -> str:
         left, right = sorted((level, position(ratio)))
         colour = "#1a7f64" if ratio >= 1 else "#c2410c"
         best = NAMES.get(result.best_peer(), result.best_peer())
-        shapes.append(f'<text x="12" y="{y + 13}">{html.escape(result.work.title)} ({UNITS[result.work.figure]})</text>')
+        label = html.escape(f"{result.work.title} ({UNITS[result.work.figure]})")
+        shapes.append(f'<text x="12" y="{y + 13}">{label}</text>')
         shapes.append(f'<rect x="{left:.1f}" y="{y + 2}" width="{right - left:.1f}" height="14" fill="{colour}"/>')
         shapes.append(f'<text x="{right + 6:.1f}" y="{y + 13}">{ratio:.2f} <tspan fill="#57606a">{best}</tspan></text>')
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width + 40} {height}" font-family="sans-serif" '
-        f'font-size="12" fill="#1f2328">\n<rect width="100%" height="100%" fill="#fff"/>\n' + "\n".join(shapes) + "\n</svg>\n"
-    )
+    style = 'font-family="sans-serif" font-size="12" fill="#1f2328"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" {style}>'
+    return "\n".join([opening, '<rect width="100%" height="100%" fill="#fff"/>', *shapes, "</svg>\n"])
 
 
 def write_page(page: Path, results: list[Result], servers: list[str], conditions: str) -> None:

@@ -136,7 +136,8 @@ def main() -> int:
         folder = Path(name)
         folder.chmod(0o755)
         stage = Stage(folder, options.programs.resolve())
-        with servers.running(servers.upstream, stage.plain, folder / "upstream", cpus[(len(cpus) - 1) // 2]) as upstream:
+        upstream_cpu = cpus[(len(cpus) - 1) // 2]
+        with servers.running(servers.upstream, stage.plain, folder / "upstream", upstream_cpu) as upstream:
             stage.upstream_port = upstream.place.port
             bench = Bench(options, stage, cpus[-1])
             for index, work in enumerate(options.works, 1):
@@ -145,7 +146,8 @@ def main() -> int:
                 for server, reason in results[-1].failures.items():
                     print(f"  {server} failed: {reason}", file=sys.stderr)
 
-    print(f"\n{conditions(options)}\nµs is the server's CPU time a request. Ratio is the best peer (bold) ÷ Headroom.\n")
+    print(f"\n{conditions(options)}")
+    print("µs is the server's CPU time a request. Ratio is the best peer (bold) ÷ Headroom.\n")
     print(report.summary(results, options.servers))
     if options.details:
         print(report.details(results))

@@ -165,7 +165,7 @@ def upstream(setup: Setup, place: Place) -> list[str]:
 
 
 Recipe = Callable[[Setup, Place], list[str]]
-RECIPES: dict[str, Recipe] = {recipe.__name__: recipe for recipe in (headroom, nginx, h2o, lighttpd, haproxy, caddy, floor)}
+RECIPES = {recipe.__name__: recipe for recipe in (headroom, nginx, h2o, lighttpd, haproxy, caddy, floor)}
 
 
 @dataclass(frozen=True)
