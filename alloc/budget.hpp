@@ -70,8 +70,9 @@ void keep_across_fork(const void* start, std::size_t bytes) noexcept;
 /// Turns the cap on. Throws std::runtime_error if MALLOC_CONF has changed an option that the cap depends on.
 void set_cap(std::uint64_t cap_bytes, std::uint64_t min_free_bytes);
 
-/// Charges memory outside this process's RSS. Children can squeeze the heap only down to a floor.
-void charge_outside(std::uint64_t socket_bytes, std::uint64_t child_bytes) noexcept;
+/// These charge memory outside this process's RSS, which can squeeze the heap only down to a floor.
+void charge_sockets(std::int64_t change_bytes) noexcept;
+void charge_children(std::uint64_t bytes) noexcept;
 
 /// In a forked child: lets the heap grow by this much from here on, whatever the parent's cap was.
 void limit_growth(std::size_t bytes) noexcept;
@@ -85,12 +86,16 @@ void purge() noexcept;
 /// An eventfd that becomes readable when the heap grows past the threshold or an allocation is refused.
 [[nodiscard]] int alarm_descriptor() noexcept;
 [[nodiscard]] bool alarm_is_raised() noexcept;
+void raise_alarm() noexcept;
 
 /// Lowers the alarm, to be raised again when free space falls below `free_bytes`.
 void rearm_alarm(std::uint64_t free_bytes) noexcept;
 
 /// The largest allocation that the app was refused since the last call, or 0.
 [[nodiscard]] std::size_t take_refused_app_bytes() noexcept;
+
+/// For tests: asks `must_fail` before each allocation that may not spend the reserve.
+void fail_allocations_when(bool (*must_fail)()) noexcept;
 
 struct AccountFigures {
   std::string_view name;       ///< Empty for an account that is not open.

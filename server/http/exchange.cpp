@@ -99,6 +99,7 @@ void Exchange::clear() noexcept {
   request.body = request.tunnel = nullptr;
   request.body_bytes.reset();
   route_fields = nullptr;
+  app_fields.clear();
   next_ = nullptr;
   sent_body_bytes = 0;
   state_ = State::receiving;
@@ -135,7 +136,10 @@ void Exchange::dispatch(Handler& handler) noexcept {
     return service.held.push_back(*this);
   }
   is_relayed_ = service.relay != nullptr;
-  if (is_relayed_) route_fields = nullptr;
+  if (is_relayed_) {
+    route_fields = nullptr;
+    app_fields.clear();
+  }
   count();
   try {
     (is_relayed_ ? *service.relay : handler).handle(*this);
@@ -161,15 +165,18 @@ void Exchange::replace_request_body(std::unique_ptr<Body> body) {
   request.body = request_bodies_.emplace_back(std::move(body)).get();
 }
 
+void Exchange::override_fields(const FieldLines& fields) {
+  for (std::string_view rest = fields.text(); !rest.empty();) {
+    const std::string_view name = FieldLines::take_field(rest).name;
+    if (!equal_ignoring_case(name, "Set-Cookie")) response.fields.remove(name);
+  }
+  response.fields.add_lines(fields.text());
+}
+
 void Exchange::respond() {
   if (state_ >= State::responded) return;
-  if (route_fields != nullptr) {
-    for (std::string_view rest = route_fields->text(); !rest.empty();) {
-      const std::string_view name = FieldLines::take_field(rest).name;
-      if (!equal_ignoring_case(name, "Set-Cookie")) response.fields.remove(name);
-    }
-    response.fields.add_lines(route_fields->text());
-  }
+  if (route_fields != nullptr) override_fields(*route_fields);
+  if (!app_fields.text().empty()) override_fields(app_fields);
   state_ = State::responded;
   transport_->on_exchange_changed();
 

@@ -27,6 +27,8 @@ class Handler {
 
   /// Memory is short: drop caches and pools.
   virtual void reclaim() noexcept {}
+  /// The daemon is stopping: end the streams that would otherwise never end.
+  virtual void stop() noexcept {}
 };
 
 /// A handler's unfinished work. It is destroyed when the response has been sent, the client has gone, or the exchange
@@ -85,6 +87,8 @@ class Exchange final : public Task, public Link<Exchange> {
   std::string_view mount;
   /// The route's own fields, which replace the handler's of the same name. Set by the router.
   const FieldLines* route_fields = nullptr;
+  /// The same from a C++ app's middleware, for a request that it leaves to the site.
+  FieldLines app_fields;
 
   /// `response` is ready. Only the first call of any of these four counts.
   void respond();
@@ -135,6 +139,7 @@ class Exchange final : public Task, public Link<Exchange> {
   void run() override;
   void dispatch(Handler& handler) noexcept;
   void count() noexcept;
+  void override_fields(const FieldLines& fields);
   void clear() noexcept;
 
   Transport* transport_ = nullptr;

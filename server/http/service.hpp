@@ -2,6 +2,8 @@
 
 #include <array>
 #include <functional>
+#include <memory>
+#include <vector>
 
 #include "alloc/budget.hpp"
 #include "server/http/exchange.hpp"
@@ -28,8 +30,9 @@ struct Service {
   void drop_spares() noexcept;
 
   const config::Limits& limits;
-  std::array<Handler*, 4> handlers{};  ///< By Entrance.
-  Handler* relay = nullptr;            ///< Set in a finisher, where it takes every request.
+  std::array<Handler*, 4> handlers{};                  ///< By Entrance.
+  std::vector<std::unique_ptr<Handler>> all_handlers;  ///< Those and the ones behind them. Empty in a finisher.
+  Handler* relay = nullptr;                            ///< Set in a finisher, where it takes every request.
   std::function<void(Exchange&)> log_access;
   bool is_resting = false;
   bool is_shedding = false;  ///< Load has used the memory up, so new requests get 503.

@@ -36,11 +36,17 @@ class RequestBody final : public BodyReader {
 
   [[nodiscard]] Piece peek(http::Task& consumer) override {
     const Piece piece = BodyReader::peek(consumer);
+    if (piece.kind == Piece::Kind::failed && exchange != nullptr) {
+      // Said here, before the consumer can blame anyone but the client.
+      if (fault() == Fault::too_large) exchange->refuse(Refusal::body_too_large);
+      exchange->refuse(Refusal::malformed, "The request's body is malformed or was cut short.");
+    }
     if (invitation == Continue::expected)
       invitation = piece.kind == Piece::Kind::pending ? Continue::due : Continue::no;
     return piece;
   }
 
+  Exchange* exchange = nullptr;  ///< Until it has responded.
   Continue invitation = Continue::no;
 };
 
@@ -159,6 +165,7 @@ class Connection final : public net::Connection, http::Transport {
     request.body_bytes = head.content_length;
     if (!body_.is_done()) {
       request.body = &body_;
+      body_.exchange = exchange_.get();
       if (head.expects_continue) body_.invitation = RequestBody::Continue::expected;
     } else if (head.wants_upgrade) {
       request.tunnel = &tunnel_;
@@ -188,6 +195,7 @@ class Connection final : public net::Connection, http::Transport {
   }
 
   [[nodiscard]] bool may_stay_open() const noexcept {
+    if (body_.fault() != BodyReader::Fault::none) return false;
     if (body_.invitation == RequestBody::Continue::expected || !body_.ends_within(discard_max_bytes)) return false;
     // A TLS session cannot go home from a finisher, so it ends there. But a client that pipelines may have sent more.
     const Worker& worker = Worker::current();
@@ -198,6 +206,7 @@ class Connection final : public net::Connection, http::Transport {
 
   Next send_head(Batch& batch) {
     const http::Response& response = exchange_->response;
+    body_.exchange = nullptr;
     const Framing framing = choose_framing();
     const bool ends_by_closing = framing.kind == Framing::Kind::until_close && exchange_->sends_body();
     keeps_alive_ = keeps_alive_ && !ends_by_closing && may_stay_open();
@@ -342,6 +351,8 @@ class Connection final : public net::Connection, http::Transport {
   [[nodiscard]] bool is_idle() const noexcept override {
     return phase_ == Phase::lingering || (phase_ == Phase::head && input_.bytes().empty() && !stream().has_unsent());
   }
+
+  [[nodiscard]] bool awaits_server() const noexcept override { return exchange_ && waiting_for_ == Next::server; }
 
   [[nodiscard]] bool can_park() const noexcept {
     const Worker& worker = Worker::current();

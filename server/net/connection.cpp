@@ -27,7 +27,7 @@ std::size_t Connection::held_bytes() const noexcept {
 void Connection::check_progress() noexcept {
   // More than a head can hold, so that trickling one in does not count.
   constexpr std::uint64_t bulk_bytes = 48 * 1024;
-  if (stream_->moved_bytes() - moved_bytes_at_progress_ >= bulk_bytes) {
+  if (awaits_server() || stream_->moved_bytes() - moved_bytes_at_progress_ >= bulk_bytes) {
     moved_bytes_at_progress_ = stream_->moved_bytes();
     note_progress();
   }

@@ -32,6 +32,9 @@ class Connection : public http::Task, public http::Link<Connection> {
   /// Whether closing now would cut no request short.
   [[nodiscard]] virtual bool is_idle() const noexcept = 0;
 
+  /// Whether the client is waiting for Headroom or an app, which is no reason to shed it.
+  [[nodiscard]] virtual bool awaits_server() const noexcept { return false; }
+
   /// If nothing but the socket is needed to go on, leaves that in the worker's set and destroys this.
   virtual void park_if_idle() noexcept {}
 

@@ -123,6 +123,12 @@ void SocketSet::resume_watchers() noexcept {
   });
 }
 
+void SocketSet::list_slow_to_close(std::vector<int>& descriptors) {
+  for_each_slot([&](int descriptor, const Slot& slot) {
+    if (slot.watcher != nullptr && slot.watcher->is_slow_to_close()) descriptors.push_back(descriptor);
+  });
+}
+
 void SocketSet::restart_with(const http::Inheritance& kept) {
   epoll_.release();  // Closed already, with everything else that was not kept.
   epoll_ = new_epoll();

@@ -24,6 +24,8 @@ class Watcher {
   [[nodiscard]] virtual std::uint32_t interest() const noexcept;
   /// Kernel memory behind the descriptor.
   [[nodiscard]] virtual std::size_t kernel_bytes() const noexcept { return 0; }
+  /// Closing an inotify descriptor takes 10 ms, which a restart should not make clients wait for.
+  [[nodiscard]] virtual bool is_slow_to_close() const noexcept { return false; }
 
  protected:
   ~Watcher() = default;
@@ -67,6 +69,7 @@ class SocketSet {
   /// Takes all but the parked connections out of the epoll set, which is about to pass to the next generation.
   void suspend_watchers() noexcept;
   void resume_watchers() noexcept;
+  void list_slow_to_close(std::vector<int>& descriptors);
   /// In a finisher: leaves the parked connections and the set to the daemon, and starts a set of the sorted `kept`.
   void restart_with(const http::Inheritance& kept);
 

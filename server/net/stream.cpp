@@ -89,7 +89,9 @@ std::size_t Stream::read(std::span<char> buffer) {
 
 void Stream::await_room() noexcept {
   is_writable_ = false;
-  if (!std::exchange(watches_room_, true)) Worker::current().sockets().refresh(socket_.get());
+  if (std::exchange(watches_room_, true)) return;
+  Worker::current().sockets().refresh(socket_.get());
+  Worker::current().note_full_socket();
 }
 
 std::size_t Stream::note_sent(ssize_t result, std::size_t offered) noexcept {

@@ -36,6 +36,7 @@ Worker::Worker(const config::Limits& limits, Revive revive, os::Descriptor inher
 Worker::~Worker() {
   connections_.for_each([](Connection& connection) { connection.drop(); });
   sockets_.for_each_parked([this](const Parked& connection) { close_parked(connection.descriptor); });
+  service_.all_handlers.clear();
 }
 
 void Worker::make_current() noexcept {
@@ -66,6 +67,7 @@ void Worker::post(std::function<void()> work) noexcept {
 void Worker::publish_open() noexcept {
   const std::size_t open = connection_count_ + sockets_.parked_count();
   census_.open.store(open, std::memory_order_relaxed);
+  census_.unparked.store(connection_count_, std::memory_order_relaxed);
   if (open == 0 && is_finisher()) leave();
 }
 
@@ -147,7 +149,14 @@ void Worker::take_census() noexcept {
     connection.check_progress();
   });
   census_.busy = busy;
-  census_.kernel_bytes = busy > 0 ? sockets_.kernel_bytes() : 0;
+  const auto kernel_bytes = static_cast<std::int64_t>(busy > 0 ? sockets_.kernel_bytes() : 0);
+  alloc::charge_sockets(kernel_bytes - census_.kernel_bytes.exchange(kernel_bytes));
+  newly_full_sockets_ = 0;
+}
+
+void Worker::note_full_socket() noexcept {
+  // A crowd of slow readers would pin the whole machine's memory between two timed counts.
+  if (++newly_full_sockets_ > 8 + connection_count_ / 64) caretaker_.wake();
 }
 
 bool Worker::holds(http::Entrance entrance) noexcept {
@@ -164,6 +173,7 @@ void Worker::release_held() noexcept {
 }
 
 void Worker::shed(std::size_t bytes, http::Clock::duration stalled_for) noexcept {
+  take_census();
   const auto for_each_stalled = [&](auto visit) {
     connections_.for_each([&](Connection& connection) {
       const auto stalled = scheduler_.now() - connection.last_progress();
@@ -191,9 +201,7 @@ void Worker::shed(std::size_t bytes, http::Clock::duration stalled_for) noexcept
 
 void Worker::reclaim() noexcept {
   connections_.for_each([](Connection& connection) { connection.park_if_idle(); });
-  for (http::Handler* handler : service_.handlers) {
-    if (handler != nullptr) handler->reclaim();
-  }
+  for (const auto& handler : service_.all_handlers) handler->reclaim();
   service_.drop_spares();
   sockets_.trim();
   take_census();
@@ -207,6 +215,7 @@ void Worker::stop() noexcept {
     if (sockets_.parked_count() >= before) break;
   }
   is_stopping_ = true;
+  for (const auto& handler : service_.all_handlers) handler->stop();
   sockets_.for_each_parked([this](const Parked& connection) { close_parked(connection.descriptor); });
   connections_.for_each([](Connection& connection) { connection.retire(); });
 }
@@ -234,16 +243,17 @@ void Worker::thaw() noexcept {
 }
 
 void Worker::enter_finisher(const http::Inheritance& kept, http::Handler& relay) {
-  make_current();
   scheduler_.forget_residents();
   service_.relay = &relay;
   service_.handlers.fill(&relay);
-  service_.is_shedding = false;
+  std::construct_at(&service_.all_handlers);  // Their destructors would walk through zeroed memory.
+  service_.is_shedding = service_.is_resting = false;
 
   // The old loop's descriptors are closed already, so it is abandoned and not destroyed.
   static_cast<void>(loop_.release());
   sockets_.restart_with(kept);
   start_loop();
+  publish_open();
   caretaker_.set_timeout(census_interval);
   connections_.for_each([](Connection& connection) { connection.enter_finisher(); });
   service_.release_held();

@@ -31,8 +31,9 @@ using Revive = std::function<void(os::Descriptor socket, http::Entrance entrance
 /// What other threads may read of a worker.
 struct Census {
   std::atomic<std::size_t> open{0};
+  std::atomic<std::size_t> unparked{0};
   std::atomic<std::size_t> busy{0};  ///< Connections that are not idle, counted four times a second.
-  std::atomic<std::size_t> kernel_bytes{0};
+  std::atomic<std::int64_t> kernel_bytes{0};
 };
 
 class alignas(64) Worker {
@@ -74,6 +75,8 @@ class alignas(64) Worker {
   void reclaim() noexcept;
   /// Brings the census up to date.
   void take_census() noexcept;
+  /// A socket's send queue has filled for the first time.
+  void note_full_socket() noexcept;
 
   /// Closes idle connections and has the others close when they are done.
   void stop() noexcept;
@@ -85,7 +88,9 @@ class alignas(64) Worker {
   void thaw() noexcept;
   [[nodiscard]] bool has_unparked_connections() const noexcept { return !connections_.empty(); }
 
-  /// In the finisher, on a new thread: takes the worker over. run() then returns when its last connection has ended.
+  /// In the finisher, a new thread calls these two to take the worker over.
+  void make_current() noexcept;
+  /// run() then returns when its last connection has ended.
   void enter_finisher(const http::Inheritance& kept, http::Handler& relay);
   [[nodiscard]] bool is_finisher() const noexcept { return service_.relay != nullptr; }
 
@@ -98,14 +103,13 @@ class alignas(64) Worker {
     explicit Caretaker(Worker& worker) noexcept : worker_{worker} {}
 
    private:
-    void run() override {}
+    void run() override { worker_.take_census(); }
     void time_out() override { worker_.take_care(); }
     void fail(const std::exception& /*error*/) noexcept override {}
 
     Worker& worker_;
   };
 
-  void make_current() noexcept;
   void start_loop();
   void enrol(Connection& connection) noexcept;
   void strike() noexcept;
@@ -124,6 +128,7 @@ class alignas(64) Worker {
   Revive revive_;
   http::Chain<Connection> connections_;
   std::size_t connection_count_ = 0;
+  std::size_t newly_full_sockets_ = 0;
   Caretaker caretaker_{*this};
   http::Clock::time_point next_census_;
   http::Clock::time_point next_sweep_;

@@ -1,0 +1,92 @@
+// What the watchdog and the admin pages ask of the daemon.
+
+#include <boost/asio/post.hpp>
+
+#include "log/outlet.hpp"
+#include "server/daemon/daemon.hpp"
+
+namespace headroom::daemon {
+
+using net::Worker;
+
+report::Traffic Daemon::traffic() {
+  record_.traffic.refused(report::Refusal::cut_at_restart) += roster_.take_cut_transfers();
+  report::Traffic sum = record_.traffic;
+  for (Worker* worker : crew_->workers()) sum += worker->service().traffic;
+  return sum;
+}
+
+report::Snapshot Daemon::observe(alloc::Detail detail) {
+  roster_.reap();
+  const std::chrono::nanoseconds uptime{monotonic_ns() - record_.started_ns};
+  report::Snapshot now{.pid = ::getpid(),
+                       .generation = record_.generation,
+                       .uptime = std::chrono::floor<std::chrono::seconds>(uptime),
+                       .is_shedding = is_refusing_,
+                       .finishers = roster_.measure()};
+  if (supervisor_) now.apps = supervisor_->sample();
+  if (secure_site_) now.helper_bytes = secure_site_->helper_bytes();
+  if (audition_) now.helper_bytes += anonymous_bytes_of(audition_->pid());
+
+  std::uint64_t child_bytes = now.helper_bytes;
+  for (const report::App& app : now.apps) child_bytes += app.used_bytes;
+  for (const report::Finisher& finisher : now.finishers) child_bytes += finisher.used_bytes;
+  alloc::charge_children(child_bytes);
+  now.memory = alloc::measure(detail);
+
+  if (!crew_) return now;
+  now.workers = crew_->workers().size();
+  now.traffic = traffic();
+  for (const Worker* worker : crew_->workers()) {
+    const std::size_t open = worker->census().open;
+    now.open_connections += open;
+    now.idle_connections += open - std::min<std::size_t>(open, worker->census().busy);
+  }
+  return now;
+}
+
+report::Snapshot Daemon::snapshot() {
+  report::Snapshot now = observe(alloc::Detail::live);
+  now.dropped_log_lines = record_.dropped_log_lines + log::Outlet::dropped_lines();
+  now.restart_failure = restart_failure_;
+  if (secure_site_) now.certificates = secure_site_->certificates();
+  if (hosted_.route_bytes) now.routes = hosted_.route_bytes();
+  return now;
+}
+
+void Daemon::post(std::function<void()> work) {
+  boost::asio::post(context_, std::move(work));
+}
+
+void Daemon::drop_caches() {
+  crew_->on_each([](Worker& worker) { worker.reclaim(); });
+  if (hosted_.relieve) hosted_.relieve();
+}
+
+void Daemon::reclaim(Done done) {
+  drop_caches();
+  supervisor_->relieve([finished = std::move(done)] {
+    alloc::purge();
+    finished({});
+  });
+}
+
+void Daemon::shed(std::uint64_t bytes, std::chrono::milliseconds stalled_for) {
+  std::uint64_t unparked = 0;
+  for (const Worker* worker : crew_->workers()) unparked += worker->census().unparked;
+  crew_->on_each([=](Worker& worker) {
+    const std::uint64_t own = worker.census().unparked;
+    worker.shed(bytes * own / std::max({unparked, own, std::uint64_t{1}}), stalled_for);
+  });
+}
+
+void Daemon::set_refusing(bool refusing) {
+  is_refusing_ = refusing;
+  crew_->on_each([refusing](Worker& worker) { worker.service().is_shedding = refusing; });
+}
+
+void Daemon::release_held() {
+  for (Worker* worker : crew_->workers()) worker->post([worker] { worker->release_held(); });
+}
+
+}  // namespace headroom::daemon

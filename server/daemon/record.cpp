@@ -1,0 +1,111 @@
+#include "server/daemon/record.hpp"
+
+#include <cstring>
+#include <stdexcept>
+
+// The members' names are the keys. A key that is missing keeps its default, and an unknown one is ignored.
+
+namespace headroom::config {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Address, host, port, path)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Inputs, working_folder, files, automatic_memory_bytes,
+                                                default_state_dir)
+}  // namespace headroom::config
+
+namespace headroom::report {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Traffic, connections, requests, sent_body_bytes, latency_sum_us,
+                                                responses, latencies)
+}  // namespace headroom::report
+
+namespace headroom::daemon {
+
+using nlohmann::json;
+
+static_assert(sizeof(net::Parked) == 12, "the record holds these as they are in memory");
+
+void to_json(json& document, const ParkedSet& set) {
+  const auto* const start = reinterpret_cast<const std::uint8_t*>(set.connections.data());
+  document = {{"epoll", set.epoll},
+              {"connections", json::binary({start, start + set.connections.size() * sizeof(net::Parked)})}};
+}
+
+void from_json(const json& document, ParkedSet& set) {
+  const json::binary_t& bytes = document.at("connections").get_binary();
+  set.epoll = document.at("epoll");
+  set.connections.resize(bytes.size() / sizeof(net::Parked));
+  std::copy_n(bytes.data(), set.connections.size() * sizeof(net::Parked),
+              reinterpret_cast<std::uint8_t*>(set.connections.data()));
+}
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Door, entrance, address, may_move)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Listener, door, descriptor, is_activated)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(FinisherEntry, pid, status, generation, started_ns)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Offer, newest_record_format, inputs, doors, state_dir, user)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Record, generation, started_ns, paused_ns, is_reload, process_name,
+                                                binary, inputs, listeners, parked, finishers, slow_to_close, state_lock,
+                                                signal_pipe, way_home, traffic, dropped_log_lines,
+                                                abandoned_connections, apps, tls, reports, watchdog)
+
+namespace {
+
+/// CBOR and not JSON text, because paths, files and an app's state need not be UTF-8.
+std::string to_bytes(const json& document) {
+  std::string bytes;
+  json::to_cbor(document, bytes);
+  return bytes;
+}
+
+template <class Reader>
+auto read_bytes(std::string_view bytes, const std::string& what, Reader read) {
+  try {
+    return read(json::from_cbor(bytes));
+  } catch (const json::exception& error) {
+    throw std::runtime_error{what + " is damaged: " + error.what()};
+  }
+}
+
+}  // namespace
+
+std::vector<int> Record::descriptors() const {
+  std::vector<int> open{state_lock, signal_pipe[0], signal_pipe[1], way_home[0], way_home[1]};
+  for (const Listener& listener : listeners) open.push_back(listener.descriptor);
+  for (const ParkedSet& set : parked) open.push_back(set.epoll);
+  for (const FinisherEntry& finisher : finishers) open.push_back(finisher.status);
+  open.insert(open.end(), slow_to_close.begin(), slow_to_close.end());
+  return open;
+}
+
+std::string encode(const Record& record) {
+  json document = record;
+  document["format"] = record_format;
+  if (record.app_state) document["app_state"] = *record.app_state;
+  // By name, so that a later release can add reasons.
+  for (std::size_t index = 0; index < report::refusal_names.size(); ++index) {
+    document["refusals"][report::refusal_names.at(index)] = record.traffic.refusals.at(index);
+  }
+  return to_bytes(document);
+}
+
+Record decode_record(std::string_view bytes) {
+  return read_bytes(bytes, "the hand-over record", [](const json& document) {
+    if (document.at("format") != record_format) {
+      throw std::runtime_error{"the hand-over record has a format that this release does not know"};
+    }
+    Record record = document;
+    if (document.contains("app_state")) record.app_state = document.at("app_state").get<std::string>();
+    for (std::size_t index = 0; index < report::refusal_names.size(); ++index) {
+      const std::string name{report::refusal_names.at(index)};
+      record.traffic.refusals.at(index) = document.at("refusals").value(name, std::uint64_t{0});
+    }
+    return record;
+  });
+}
+
+std::string encode(const Offer& offer) {
+  return to_bytes(offer);
+}
+
+Offer decode_offer(std::string_view bytes) {
+  return read_bytes(bytes, "its answer", [](const json& document) { return document.get<Offer>(); });
+}
+
+}  // namespace headroom::daemon

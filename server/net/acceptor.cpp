@@ -1,0 +1,114 @@
+#include "server/net/acceptor.hpp"
+
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include "log/log.hpp"
+
+namespace headroom::net {
+namespace {
+
+using http::Refusal;
+
+/// One turn's share, so that a flood of new clients does not starve those already here.
+constexpr int accepts_per_turn = 64;
+/// A trip to another worker costs a wake-up, which a small imbalance does not.
+constexpr std::size_t imbalance_max = 2;
+
+std::size_t open_count(const Worker* worker) noexcept {
+  return worker->census().open.load(std::memory_order_relaxed);
+}
+
+void park_new(int socket, http::Entrance entrance) noexcept {
+  Worker& worker = Worker::current();
+  try {
+    worker.park({socket, monotonic_seconds(), entrance, true}, SocketSet::Registered::no);
+  } catch (const std::exception&) {
+    ++worker.service().traffic.refused(Refusal::memory);
+    ::close(socket);
+  }
+}
+
+}  // namespace
+
+Acceptor::Acceptor(int listener, http::Entrance entrance, Admission& admission)
+    : listener_{listener}, entrance_{entrance}, admission_{admission} {
+  Worker::current().sockets().watch(listener_, *this);
+}
+
+Acceptor::~Acceptor() {
+  Worker::current().sockets().forget(listener_);
+}
+
+std::uint32_t Acceptor::interest() const noexcept {
+  return EPOLLIN | EPOLLET | EPOLLEXCLUSIVE;
+}
+
+void Acceptor::run() {
+  if (http::Service::current().is_resting) return;
+  Outcome outcome = Outcome::accepted;
+  for (int count = 0; count < accepts_per_turn && outcome == Outcome::accepted; ++count) outcome = accept_one();
+  if (outcome == Outcome::accepted) wake();
+  if (outcome == Outcome::no_room) set_timeout(http::Scheduler::tick);
+}
+
+void Acceptor::drain() noexcept {
+  for (int count = 0; count < SOMAXCONN && accept_one() == Outcome::accepted;) ++count;
+}
+
+Acceptor::Outcome Acceptor::accept_one() noexcept {
+  std::size_t open = 0;
+  for (const Worker* worker : admission_.workers) open += open_count(worker);
+  if (open >= admission_.connections_max && entrance_ < http::Entrance::admin) return make_room(Refusal::connections);
+
+  os::Descriptor socket{::accept4(listener_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};
+  if (!socket) {
+    if (errno == EAGAIN || errno == EINVAL) return Outcome::none_waiting;
+    const bool is_exhausted = errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM;
+    return is_exhausted ? make_room(Refusal::descriptors) : Outcome::accepted;
+  }
+  try {
+    if (is_within_client_limit(socket.get())) place(std::move(socket));
+  } catch (const std::bad_alloc&) {
+    ++http::Service::current().traffic.refused(Refusal::memory);
+  }
+  return Outcome::accepted;
+}
+
+Acceptor::Outcome Acceptor::make_room(Refusal reason) noexcept {
+  if (pollfd waiting{.fd = listener_, .events = POLLIN}; ::poll(&waiting, 1, 0) <= 0) return Outcome::none_waiting;
+  if (static log::Throttle throttle; throttle.allows()) {
+    log::warning("out of {}: closing idle connections, while new ones wait. Raise {}.",
+                 reason == Refusal::descriptors ? "file descriptors" : "room for connections",
+                 reason == Refusal::descriptors ? "ulimit -n" : "the connection limit, or ulimit -n");
+  }
+  ++http::Service::current().traffic.refused(reason);
+  const std::size_t share = admission_.connections_max / 16 + 1;
+  for (Worker* worker : admission_.workers) worker->post([share] { Worker::current().evict_parked(share); });
+  return Outcome::no_room;
+}
+
+bool Acceptor::is_within_client_limit(int socket) {
+  http::Service& service = http::Service::current();
+  const std::size_t limit = service.limits.client_connections;
+  if (limit == 0 || entrance_ >= http::Entrance::admin ||
+      admission_.clients.admit_connection(os::SocketAddress::peer_of(socket).ip(), socket, limit)) {
+    return true;
+  }
+  ++service.traffic.refused(Refusal::client_connections);
+  constexpr std::string_view page =
+      "HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
+  if (entrance_ == http::Entrance::site) ::send(socket, page.data(), page.size(), MSG_NOSIGNAL);
+  return false;
+}
+
+void Acceptor::place(os::Descriptor socket) {
+  Worker& here = Worker::current();
+  if (entrance_ < http::Entrance::admin) ++here.service().traffic.connections;
+  Worker* const lightest = *std::ranges::min_element(admission_.workers, {}, open_count);
+  if (open_count(&here) <= open_count(lightest) + imbalance_max) return park_new(socket.release(), entrance_);
+  lightest->post([number = socket.release(), entrance = entrance_] { park_new(number, entrance); });
+}
+
+}  // namespace headroom::net

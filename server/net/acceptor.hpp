@@ -1,0 +1,45 @@
+#pragma once
+
+#include <span>
+
+#include "server/net/client_ledger.hpp"
+#include "server/net/worker.hpp"
+
+namespace headroom::net {
+
+/// What all acceptors share.
+struct Admission {
+  std::span<Worker* const> workers;
+  std::size_t connections_max = 0;
+  ClientLedger clients;
+};
+
+/// Accepts from one listener on one worker, and parks each connection on a worker that has few.
+class Acceptor final : public http::ResidentTask, Watcher {
+ public:
+  Acceptor(int listener, http::Entrance entrance, Admission& admission);
+  ~Acceptor() override;
+
+  /// Takes everything that is waiting now.
+  void drain() noexcept;
+
+ private:
+  enum class Outcome { accepted, none_waiting, no_room };
+
+  void run() override;
+  void time_out() override { run(); }
+  void fail(const std::exception& /*error*/) noexcept override {}
+  void on_events(std::uint32_t /*events*/) noexcept override { wake(); }
+  [[nodiscard]] std::uint32_t interest() const noexcept override;
+
+  [[nodiscard]] Outcome accept_one() noexcept;
+  [[nodiscard]] Outcome make_room(http::Refusal reason) noexcept;
+  [[nodiscard]] bool is_within_client_limit(int socket);
+  void place(os::Descriptor socket);
+
+  const int listener_;
+  const http::Entrance entrance_;
+  Admission& admission_;
+};
+
+}  // namespace headroom::net
