@@ -1,9 +1,13 @@
 import re
 import resource
+import socket
+import subprocess
+import sys
 
 import pytest
 
-from harness import Server
+from certificates import make_certificate
+from harness import ROOT, Server, free_port, wait_until
 
 # Crowds of clients need more descriptors than the usual soft limit.
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
@@ -32,3 +36,21 @@ def site(tmp_path):
     folder.mkdir()
     (folder / "index.html").write_text("home")
     return folder
+
+
+@pytest.fixture
+def https(tmp_path):
+    """The arguments that add a TLS listener."""
+    certificate, key = make_certificate(tmp_path / "keys")
+    return ["--tls-listen", "127.0.0.1:0", "--cert", certificate, "--key", key]
+
+
+@pytest.fixture
+def streams():
+    """The arguments that proxy to apps/streams.py."""
+    port = free_port()
+    with subprocess.Popen([sys.executable, ROOT / "tests/e2e/apps/streams.py", str(port)]) as upstream:
+        with socket.socket() as probe:
+            wait_until(lambda: probe.connect_ex(("127.0.0.1", port)) == 0, "the upstream to listen")
+        yield ["--proxy", f"127.0.0.1:{port}"]
+        upstream.kill()

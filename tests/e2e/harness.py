@@ -172,6 +172,7 @@ class Server:
             self.process = subprocess.Popen(command, env={**os.environ, **(env or {})}, **options)
         self.pid = self.process.pid
         self._awaits_ready = ready
+        self._ports = {}
 
     def await_ready(self):
         if self._awaits_ready:
@@ -191,9 +192,13 @@ class Server:
         return wait_until(found, f"{pattern!r} in the log", timeout)
 
     def _port(self, prefix):
-        if prefix not in (known := self.__dict__.setdefault("_ports", {})):
-            known[prefix] = int(re.search(rf"{prefix}://\S+:(\d+)", self.log())[1])
-        return known[prefix]
+        if prefix not in self._ports:
+            self._ports[prefix] = int(re.search(rf"{prefix}://\S+:(\d+)", self.log())[1])
+        return self._ports[prefix]
+
+    def use_ports(self, port, admin_port):
+        """For a server whose log cannot be read."""
+        self._ports = {"serving http": port, "admin pages at http": admin_port}
 
     port = property(lambda self: self._port("serving http"))
     tls_port = property(lambda self: self._port("serving https"))
@@ -219,6 +224,9 @@ class Server:
         reply = self.admin("/stats")
         assert reply.status == 200, reply.body
         return reply.json()
+
+    def refusals(self):
+        return self.stats()["requests"]["refused"]
 
     def generation(self):
         return self.stats()["generation"]

@@ -1,0 +1,90 @@
+"""The cap, and the restarts that a leak causes."""
+
+import os
+import re
+
+import pytest
+
+from harness import MIB, Background, Peak, wait_until
+
+
+def leaker(server, path="/leak"):
+    client = server.connect()
+
+    def step():
+        assert client.get(path).status == 200
+
+    return step
+
+
+@pytest.mark.parametrize("path, restarts", [("/leak", 100), ("/leak?with=malloc", 20), ("/leak?bytes=3000", 2)])
+def test_a_fast_leak_loses_no_request_and_never_passes_the_cap(serve, path, restarts):
+    server = serve(program="example-leaky", memory="32M")
+    with server.connect() as first, Peak(server.peak_bytes, interval=0.001) as peak:
+        assert first.get("/").body == b"ok"
+        with Background(*(leaker(server, path) for _ in range(16))) as load:
+            wait_until(lambda: load.check() or server.generation() > restarts, "the restarts", timeout=300)
+        assert first.get("/").body == b"ok"
+    stats = server.stats()
+    print(f"peak {peak.value / MIB:.1f} MiB")
+    assert 20 * MIB < peak.value <= 32 * MIB
+    assert stats["pid"] == server.pid
+    assert stats["requests"]["shed"] == 0
+    assert stats["restarts"]["total"] == stats["generation"] - 1
+
+
+def test_an_allocation_larger_than_the_cap_gets_503_and_no_restart(serve):
+    server = serve(program="example-leaky", memory="32M")
+    with server.connect() as client:
+        for _ in range(30):
+            client.get("/leak")
+        for size in 33 * MIB, 28 * MIB, 2**40:
+            reply = client.get(f"/leak?bytes={size}")
+            assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
+            assert client.get("/").body == b"ok"
+    assert server.generation() == 1
+
+
+@pytest.mark.parametrize("way", ["new", "malloc"])
+def test_large_leaks_lead_to_restarts_and_not_to_503_for_ever(serve, way):
+    server = serve(program="example-leaky", memory="32M")
+    with server.connect() as client:
+        statuses = "".join(f"{client.get(f'/leak?bytes={8 * MIB}&with={way}').status} " for _ in range(30))
+    assert "503 503" not in statuses
+    assert server.generation() > 5
+
+
+def test_freed_memory_goes_back_without_a_restart(serve):
+    server = serve(program="test-app-ledger", memory="32M")
+    at_rest = server.anonymous_bytes()
+    assert len(server.get(f"/big?bytes={16 * MIB}").body) == 16 * MIB
+    assert server.peak_bytes() > 16 * MIB
+    wait_until(lambda: server.anonymous_bytes() < at_rest + MIB, "the memory to be returned")
+    assert server.generation() == 1
+
+
+def test_a_fresh_start_past_the_threshold_says_so_once_and_backs_off(serve):
+    server = serve("--min-free", "14M", program="example-leaky", memory="18M")
+    server.wait_for_log(r"a fresh start already uses [\d.]+M, but --memory 18M with --min-free 14M allows 4M")
+    with server.connect() as client:
+        while server.generation() < 3:
+            assert client.get("/leak").status in (200, 503)
+    assert server.stats()["uptime_seconds"] >= 1
+    assert len(re.findall("a fresh start already", server.log())) == 1
+
+
+def test_options_that_would_break_the_cap_are_refused(serve, site):
+    server = serve(site, env={"MALLOC_CONF": "tcache:true"}, ready=False)
+    assert server.process.wait(20) != 0
+    assert "tcache:false" in server.log()
+
+
+def test_memory_at_rest_does_not_depend_on_the_descriptor_limit(serve, site):
+    low, high = (serve(site, wrapper=["prlimit", f"--nofile={limit}"]) for limit in (256, os.sysconf("SC_OPEN_MAX")))
+    assert abs(high.anonymous_bytes() - low.anonymous_bytes()) < MIB / 8
+
+
+def test_one_worker_makes_two_threads_at_rest(serve, site):
+    server = serve(site, "--workers", "1")
+    assert server.get("/").body == b"home"
+    wait_until(lambda: len(os.listdir(f"/proc/{server.pid}/task")) == 2, "the spare threads to end")
