@@ -36,18 +36,26 @@ void write_all(int descriptor, std::string_view bytes, std::string_view what) {
 }
 
 void replace_file(const std::string& path, std::string_view bytes, mode_t mode, Sync sync) {
+  const auto fill = [&](int file) { write_all(file, bytes, "cannot write " + path); };
+  replace_file(path, fill, mode, sync);
+}
+
+void replace_file(const std::string& path, const std::function<void(int)>& fill, mode_t mode, Sync sync) {
   const std::string doing = "cannot write " + path;
   std::string draft = path + ".XXXXXX";
   const Descriptor file{checked(::mkostemp(draft.data(), O_CLOEXEC), doing)};
   try {
     checked(::fchmod(file.get(), mode), doing);
-    write_all(file.get(), bytes, doing);
+    fill(file.get());
     if (sync == Sync::yes) checked(::fsync(file.get()), doing);
     checked(std::rename(draft.c_str(), path.c_str()), doing);
   } catch (...) {
     ::unlink(draft.c_str());
     throw;
   }
+  if (sync == Sync::no) return;
+  const std::string folder = path.substr(0, path.rfind('/') + 1) + '.';
+  checked(::fsync(Descriptor{::open(folder.c_str(), O_RDONLY | O_CLOEXEC)}.get()), doing);
 }
 
 }  // namespace headroom::os

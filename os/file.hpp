@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,5 +22,7 @@ enum class Sync { no, yes };
 
 /// Readers see the old content or the new, never a part. With Sync::yes that holds after a power cut too.
 void replace_file(const std::string& path, std::string_view bytes, mode_t mode, Sync sync);
+/// The same, with content that `fill` writes to the descriptor that it is given.
+void replace_file(const std::string& path, const std::function<void(int)>& fill, mode_t mode, Sync sync);
 
 }  // namespace headroom::os

@@ -20,3 +20,5 @@ foreach(source IN LISTS programs)
   cmake_path(GET source STEM name)
   headroom_program(test-app-${name} ${source})
 endforeach()
+
+add_subdirectory(bench)
