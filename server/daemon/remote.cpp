@@ -29,7 +29,7 @@ constexpr auto outcome_poll_period = 20ms;
 /// A daemon answers for its pages within moments, unless it is stopped or stuck. Commands take as long as they take.
 constexpr timeval page_timeout{.tv_sec = 30, .tv_usec = 0};
 
-/// Holds no descriptor, with errno set, if no daemon listens there.
+/// Holds no descriptor if no daemon listens there.
 os::Descriptor connect_in(const std::string& state_dir) {
   const os::Descriptor folder{::open(state_dir.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
   if (!folder) return {};
@@ -40,22 +40,35 @@ os::Descriptor connect_in(const std::string& state_dir) {
   return ::connect(socket.get(), address.data(), address.size()) == 0 ? std::move(socket) : os::Descriptor{};
 }
 
+/// A line for each folder, saying why if this user cannot look into it.
+std::string list_folders(const std::vector<std::string>& folders) {
+  std::string text;
+  for (const std::string& folder : folders) {
+    const bool is_closed = ::access(folder.c_str(), X_OK) != 0 && errno == EACCES;
+    text += fmt::format("\n  {}{}", folder,
+                        is_closed ? " (permission denied: try as the daemon's user, or with sudo)" : "");
+  }
+  return text;
+}
+
+/// The one folder that has a running daemon, if any has. Throws std::runtime_error if several have.
+std::optional<std::string> find_daemon(std::vector<std::string> state_dirs) {
+  std::erase_if(state_dirs, [](const std::string& folder) { return !connect_in(folder); });
+  if (state_dirs.size() > 1) {
+    throw std::runtime_error{"several daemons are running. Choose one with --state-dir:" + list_folders(state_dirs)};
+  }
+  return state_dirs.empty() ? std::nullopt : std::optional{state_dirs.front()};
+}
+
 /// A running daemon, spoken to through its control socket.
 class Remote {
  public:
-  /// Finds the first of these folders that has one. Throws std::runtime_error.
-  explicit Remote(const std::vector<std::string>& state_dirs) {
-    std::string attempts;
-    for (const std::string& folder : state_dirs) {
-      if (connect_in(folder)) {
-        state_dir_ = folder;
-        return;
-      }
-      attempts += fmt::format("\n  {}: {}", folder,
-                              errno == EACCES ? "permission denied; run this as the daemon's user, or with sudo"
-                                              : "nothing is running there");
-    }
-    throw std::runtime_error{"found no running daemon. If it has its own --state-dir, give that here too." + attempts};
+  /// Throws std::runtime_error unless exactly one of these folders has one.
+  explicit Remote(const std::vector<std::string>& state_dirs) : state_dir_{find_daemon(state_dirs).value_or("")} {
+    if (!state_dir_.empty()) return;
+    throw std::runtime_error{
+        "no daemon is running. If it has a --state-dir of its own, give that here too. Looked in:" +
+        list_folders(state_dirs)};
   }
 
   [[nodiscard]] nlohmann::json stats() const { return nlohmann::json::parse(*ask("GET", "/stats")); }
@@ -101,28 +114,32 @@ report::Colour colour() {
   return report::Colour{is_terminal() && (declined == nullptr || *declined == '\0')};
 }
 
+/// Null if there is none.
+nlohmann::json newest_report_in(const std::string& state_dir) {
+  for (const std::string& path : report::list_restart_reports(state_dir)) {
+    auto stored = nlohmann::json::parse(os::read_file(path).value_or(""), nullptr, false);
+    if (stored.is_object()) return stored;
+  }
+  return nullptr;
+}
+
 /// Reads the state folder, so it works when the daemon is no longer running.
 std::string last_report(const config::Command& command) {
-  auto folders = command.state_dirs;
-  if (const auto live = std::ranges::find_if(folders, [](const auto& folder) { return bool{connect_in(folder)}; });
-      live != folders.end()) {
-    folders = {*live};
-  }
-  std::string searched;
+  const auto running = find_daemon(command.state_dirs);
+  const auto folders = running ? std::vector{*running} : command.state_dirs;
+  const auto time_of = [](report::Node stored) { return stored["unix_seconds"].number(); };
+  nlohmann::json last;
   for (const std::string& folder : folders) {
-    for (const std::string& path : report::list_restart_reports(folder)) {
-      const auto stored = nlohmann::json::parse(os::read_file(path).value_or(""), nullptr, false);
-      if (!stored.is_object()) continue;
-      if (command.room.json) return report::serialize(stored);
-      if (report::Node{stored}["format"].integer() > report::restart_report_format) {
-        throw std::runtime_error{path + " is from a later release. Add --json to see it as it is."};
-      }
-      return report::render_restart(stored, colour());
-    }
-    const bool is_closed = ::access(folder.c_str(), X_OK) != 0 && errno == EACCES;
-    searched += fmt::format("\n  {}{}", folder, is_closed ? ": permission denied" : "");
+    auto stored = newest_report_in(folder);
+    if (last.is_null() || time_of(stored) > time_of(last)) last = std::move(stored);
   }
-  throw std::runtime_error{"no restart has been reported yet in" + searched};
+
+  if (last.is_null()) throw std::runtime_error{"no restart has been reported yet. Looked in:" + list_folders(folders)};
+  if (command.room.json) return report::serialize(last);
+  if (report::Node{last}["format"].integer() > report::restart_report_format) {
+    throw std::runtime_error{"the last report is from a later release. Add --json to see it as it is."};
+  }
+  return report::render_restart(last, colour());
 }
 
 std::string present_report(const config::Command& command) {

@@ -26,14 +26,6 @@ bool is_retained(std::size_t account) {
          account >= static_cast<std::size_t>(alloc::Account::app);
 }
 
-std::uint64_t retained_bytes(const alloc::Figures& figures) {
-  std::uint64_t bytes = 0;
-  for (std::size_t account = 0; account < alloc::accounts_max; ++account) {
-    if (is_retained(account)) bytes += figures.accounts[account].used_bytes;
-  }
-  return bytes;
-}
-
 std::int64_t difference(std::uint64_t now, std::uint64_t before) {
   return static_cast<std::int64_t>(now) - static_cast<std::int64_t>(before);
 }
@@ -70,16 +62,18 @@ void suspect_routes(json& document, std::int64_t grown_bytes) {
   }
 }
 
-void suspect_accounts(json& document, const alloc::Figures& figures, const HeapGrowth& heap, std::int64_t grown_bytes) {
+void suspect_accounts(json& document, const alloc::Figures& now, const alloc::Figures& start,
+                      std::int64_t grown_bytes) {
+  const auto consider = [&](std::string_view name, std::int64_t bytes) {
+    if (bytes >= growth_min_bytes && is_large_part(bytes, grown_bytes))
+      add_suspect(document, "account", name, bytes, false);
+  };
   for (std::size_t index = 0; index < alloc::accounts_max; ++index) {
-    const alloc::AccountFigures& account = figures.accounts[index];
-    const std::int64_t bytes = difference(account.used_bytes, heap.account_start_bytes[index]);
     // That the app's growth is in the app's account would be no news.
     if (!is_retained(index) || index == static_cast<std::size_t>(alloc::Account::app)) continue;
-    if (bytes >= growth_min_bytes && is_large_part(bytes, grown_bytes)) {
-      add_suspect(document, "account", account.name, bytes, false);
-    }
+    consider(now.accounts[index].name, difference(now.accounts[index].used_bytes, start.accounts[index].used_bytes));
   }
+  consider("stacks", difference(now.stack_bytes, start.stack_bytes));
 }
 
 double seconds_to_fill(double room_bytes, double bytes_per_hour) {
@@ -87,6 +81,14 @@ double seconds_to_fill(double room_bytes, double bytes_per_hour) {
 }
 
 }  // namespace
+
+std::uint64_t retained_bytes(const alloc::Figures& figures) noexcept {
+  std::uint64_t bytes = figures.stack_bytes;
+  for (std::size_t account = 0; account < alloc::accounts_max; ++account) {
+    if (is_retained(account)) bytes += figures.accounts[account].used_bytes;
+  }
+  return bytes;
+}
 
 void AppGrowth::observe(const App& app, std::int64_t uptime_seconds, std::int64_t now_ms, const RouteCounts& counts) {
   // A copy that is starting or stopping changes size for other reasons than its requests.
@@ -106,7 +108,7 @@ void HeapGrowth::observe(const Snapshot& snapshot) {
   const std::uint64_t bytes = retained_bytes(snapshot.memory);
   if (growth.sizes.points.empty()) {
     growth = {snapshot.uptime.count(), bytes};
-    std::ranges::transform(snapshot.memory.accounts, account_start_bytes.begin(), &alloc::AccountFigures::used_bytes);
+    start = snapshot.memory;
   }
   growth.sizes.add({snapshot.uptime.count(), bytes});
 }
@@ -117,7 +119,7 @@ void describe_growth(json& document, const Snapshot& snapshot, const HeapGrowth&
 
   const Node own = growths.emplace_back(summarize({}, heap.growth, retained_bytes(snapshot.memory), snapshot));
   suspect_routes(document, own["grown_bytes"].integer());
-  suspect_accounts(document, snapshot.memory, heap, own["grown_bytes"].integer());
+  suspect_accounts(document, snapshot.memory, heap.start, own["grown_bytes"].integer());
   if (!document["suspects"].empty()) growths.back()["has_grown"] = true;
 
   double bytes_per_hour = own["bytes_per_hour"].number();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -33,10 +33,13 @@ struct AppGrowth {
   void observe(const App& app, std::int64_t uptime_seconds, std::int64_t now_ms, const RouteCounts& counts);
 };
 
-/// The heap that a restart would free and dropping load or caches would not.
+/// What the daemon holds that a restart would free, and dropping load or caches would not.
+[[nodiscard]] std::uint64_t retained_bytes(const alloc::Figures& figures) noexcept;
+
+/// The daemon's retained memory in this generation.
 struct HeapGrowth {
   Growth growth;
-  std::array<std::size_t, alloc::accounts_max> account_start_bytes{};
+  alloc::Figures start;
 
   void observe(const Snapshot& snapshot);
 };

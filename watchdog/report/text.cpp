@@ -27,7 +27,7 @@ constexpr auto account_meanings = std::to_array<std::pair<std::string_view, std:
     {"file_cache", "given up when memory is short"},
     {"app", "the C++ app's handlers, and the libraries that they call"},
     {"code", "the program and its libraries, as far as they are in RAM"},
-    {"stacks", "thread stacks and static data"},
+    {"stacks", "thread stacks, static data, and what was mapped without the heap"},
     {"allocator", "the allocator's own records"},
     {"reserve", "kept back to refuse, report and restart with"},
     {"sockets", "the kernel's buffers for connections"},
@@ -184,9 +184,9 @@ void write_suspects(Page& page, Node suspects) {
 }
 
 std::string describe_cost(Node restart) {
-  return fmt::format(
-      "Requests waited up to {:.1f} ms, and {} lost.", restart["pause_ms"].number(),
-      restart["lost_requests"].integer() == 0 ? "none was" : counted(restart["lost_requests"], "request") + " got");
+  const std::int64_t lost = restart["lost_requests"].integer();
+  return fmt::format("Requests waited up to {:.1f} ms, and {} {} lost.", restart["pause_ms"].number(),
+                     lost == 0 ? "none" : std::to_string(lost), lost > 1 ? "were" : "was");
 }
 
 void write_service(Page& page, Node stats) {

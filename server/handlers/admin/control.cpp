@@ -15,7 +15,6 @@ namespace {
 
 using AnswerPointer = std::shared_ptr<Answer>;
 
-constexpr int under_way = 202;
 constexpr int failed = 409;
 
 Overseer::Done tell_outcome(const AnswerPointer& answer) {
@@ -27,11 +26,11 @@ Errand replace_daemon(std::string id, bool reloads) {
     const report::Snapshot now = overseer.snapshot();
     if (const auto accepted_by = overseer.reporter().generation_of_command(id)) {
       if (now.generation > *accepted_by) return answer->send(200, {});
-      return answer->send(now.restart_failure.empty() ? under_way : failed, now.restart_failure);
+      return answer->send(now.restart_failure.empty() ? ask_again : failed, now.restart_failure);
     }
     Overseer::Done done = [&overseer, answer, id, generation = now.generation](const std::string& error) {
       if (error.empty()) overseer.reporter().note_command(id, generation);
-      answer->send(error.empty() ? under_way : failed, error);
+      answer->send(error.empty() ? ask_again : failed, error);
     };
     reloads ? overseer.reload(std::move(done)) : overseer.restart({}, std::move(done));
   };

@@ -13,6 +13,8 @@ constexpr std::size_t visits_max = 256;
 /// What clients that do not read their pages may hold when memory is short: a quarter of the reserve.
 constexpr std::size_t unsent_max_bytes = 256 * config::kibibyte;
 
+constexpr int short_of_memory = 503;
+
 std::atomic<std::size_t> unsent_bytes{0};
 
 }  // namespace
@@ -63,9 +65,9 @@ class Courier::Visit final : public http::Operation, public http::Link<Visit> {
 class Courier::Reply final : public Answer {
  public:
   /// `come_back` is made beforehand, so that no refused allocation can leave the client waiting.
-  Reply(std::shared_ptr<Visit::Parcel> parcel, std::function<void()> come_back) noexcept
-      : parcel_{std::move(parcel)}, come_back_{std::move(come_back)} {}
-  ~Reply() override { send(0, {}, {}); }
+  Reply(std::shared_ptr<Visit::Parcel> parcel, std::function<void()> come_back, int status_if_dropped) noexcept
+      : parcel_{std::move(parcel)}, come_back_{std::move(come_back)}, status_if_dropped_{status_if_dropped} {}
+  ~Reply() override { send(status_if_dropped_, {}, plain_text_type); }
 
   void send(int status, std::string body, std::string_view content_type) noexcept override {
     if (!come_back_) return;
@@ -79,6 +81,7 @@ class Courier::Reply final : public Answer {
   net::Worker& worker_ = net::Worker::current();
   std::shared_ptr<Visit::Parcel> parcel_;
   std::function<void()> come_back_;
+  int status_if_dropped_;
 };
 
 void Courier::Visit::run() {
@@ -91,7 +94,7 @@ void Courier::Visit::run() {
 
 void Courier::Visit::set_out() {
   http::Link<Visit>::unlink();
-  auto reply = std::make_shared<Reply>(parcel_, [&courier = courier_, parcel = parcel_, takes_turn = takes_turn_] {
+  auto come_back = [&courier = courier_, parcel = parcel_, takes_turn = takes_turn_] {
     if (takes_turn) {
       courier.is_turn_taken_ = false;
       courier.waiting_.for_each([](Visit& next) { next.wake(); });
@@ -99,13 +102,14 @@ void Courier::Visit::set_out() {
     if (parcel->visit == nullptr) return;
     parcel->visit->is_back_ = true;
     parcel->visit->wake();
-  });
+  };
+  auto reply = std::make_shared<Reply>(parcel_, std::move(come_back), takes_turn_ ? short_of_memory : ask_again);
   courier_.is_turn_taken_ |= takes_turn_;
   courier_.overseer_.post([&overseer = courier_.overseer_, errand = std::exchange(errand_, nullptr), reply] {
     try {
       errand(overseer, reply);
     } catch (const std::bad_alloc&) {
-      reply->send(0, {}, {});
+      reply->send(short_of_memory, {}, {});
     } catch (const std::exception& error) {
       reply->send(500, std::string{error.what()} + '\n', plain_text_type);
     }
@@ -113,7 +117,7 @@ void Courier::Visit::set_out() {
 }
 
 void Courier::Visit::deliver() {
-  if (parcel_->status == 0) return exchange().refuse(http::Refusal::memory);
+  if (parcel_->status == short_of_memory) return exchange().refuse(http::Refusal::memory);
   if (exchange().state() != http::Exchange::State::handling) return;
   page_bytes_ = parcel_->body.capacity();
   unsent_bytes += page_bytes_;

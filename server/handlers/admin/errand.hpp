@@ -13,6 +13,9 @@ namespace headroom::handlers {
 
 inline constexpr std::string_view plain_text_type = "text/plain; charset=utf-8";
 
+/// The status of a command that has no outcome yet.
+inline constexpr int ask_again = 202;
+
 /// Sets the fields that every admin page has.
 void begin_admin_page(http::Response& response, std::string_view content_type);
 
@@ -20,7 +23,7 @@ void begin_admin_page(http::Response& response, std::string_view content_type);
 class Answer {
  public:
   virtual ~Answer() = default;
-  /// Only the first call counts. An answer that is dropped without one becomes a 503. `content_type` is a literal.
+  /// Only the first call counts.  `content_type` is a literal.
   virtual void send(int status, std::string body, std::string_view content_type = plain_text_type) noexcept = 0;
 };
 
@@ -35,7 +38,8 @@ class Courier {
 
   /// For a page. Errands go one at a time, in the order of their arrival.
   void send_in_turn(http::Exchange& exchange, Errand errand);
-  /// For a command, which may take minutes and must not hold the pages up.
+  /// For a command, which may take minutes and must not hold the pages up. If its answer is dropped, as when
+  /// a restart interrupts it, the client is told to ask again.
   void send_now(http::Exchange& exchange, Errand errand);
 
  private:
