@@ -10,6 +10,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "config/settings.hpp"
+#include "watchdog/apps/gate.hpp"
 #include "watchdog/report/reporter.hpp"
 
 namespace boost::asio {
@@ -28,6 +29,13 @@ struct Surroundings {
   std::function<std::size_t()> calls_in_finishers;
 };
 
+/// Why an app is replaced.
+enum class Motive : std::uint8_t {
+  deploy,
+  growth,
+  cramped_growth,  ///< Even a fresh copy is past the threshold, so one recycle soon after another backs off.
+};
+
 /// Runs the apps. It belongs to the watchdog's thread, which is the main thread and the one that execs.
 class Supervisor {
  public:
@@ -39,13 +47,18 @@ class Supervisor {
              const nlohmann::json& carried);
   ~Supervisor();
 
+  /// The way to an app of the settings. Safe from any thread.
+  [[nodiscard]] std::shared_ptr<Gate> gate(std::string_view app) const;
+
   /// Measures the apps now.
   [[nodiscard]] std::vector<report::App> sample();
 
-  /// Requests each app's pressure URL.
+  /// Requests each app's pressure URL. `done` is called later, when they have answered or had their time.
   void relieve(std::function<void()> done);
   /// Replaces the app without losing a request. `done` is called when the new copy answers, or cannot.
-  void recycle(std::string_view app, std::string reason, Done done);
+  void recycle(std::string_view app, std::string reason, Done done, Motive motive = Motive::deploy);
+  /// Stops the app that has been idle longest, of those that may sleep.
+  void put_one_to_sleep();
   /// Stops every app and its tree.
   void stop(std::function<void()> done);
 

@@ -15,6 +15,7 @@ struct Process {
   std::uint64_t code_bytes = 0;  ///< The runtime and its libraries.
   std::uint64_t heap_bytes = 0;
   std::uint64_t swap_bytes = 0;
+  int parent = 0;
 };
 
 /// A supervised app.
@@ -26,7 +27,11 @@ struct App {
   std::uint64_t used_bytes = 0;   ///< The whole tree, swap included.
   std::uint64_t start_bytes = 0;  ///< When this copy first answered; 0 before that.
   std::optional<std::uint64_t> limit_bytes;
+  /// The size at which it is recycled for its own sake: short of its limit, or of where its runtime's heap gave out.
+  std::optional<std::uint64_t> recycle_bytes;
   std::uint64_t restarts = 0;
+  bool is_busy = false;    ///< It has had requests in the last second or so.
+  bool may_sleep = false;  ///< It is idle, and has opted in.
   std::vector<Process> processes;
 };
 

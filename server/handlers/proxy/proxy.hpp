@@ -13,7 +13,8 @@ namespace headroom::handlers {
                                                                 const config::Route& route,
                                                                 apps::Supervisor& supervisor);
 
-/// For a finisher: passes each request, unchanged, to the next generation through net::connect_home().
+/// For a finisher: passes each request, unchanged, to the next generation through net::connect_home(). One for each
+/// worker.
 [[nodiscard]] std::unique_ptr<http::Handler> make_relay_handler(const config::Settings& settings);
 
 /// Requests, not counting streams and tunnels, that this process has sent to supervised apps and that they have not

@@ -103,8 +103,8 @@ Spool::Progress Spool::fill(http::Task& task) {
 
 bool Spool::store_in_memory(std::string_view bytes) {
   const std::size_t size = memory_.size() + bytes.size();
-  if (file_ || size > memory_max_bytes) return false;
-  if (size > std::max<std::size_t>(uncounted_memory_bytes, claimed_memory_bytes_)) {
+  if (file_ || size > std::max(memory_max_bytes, allowed_memory_bytes_)) return false;
+  if (size > std::max<std::size_t>({uncounted_memory_bytes, claimed_memory_bytes_, allowed_memory_bytes_})) {
     const std::size_t capacity = std::bit_ceil(size);
     if (!claim(memory_in_use, capacity - claimed_memory_bytes_, all_memory_max_bytes)) return false;
     claimed_memory_bytes_ = capacity;

@@ -35,6 +35,8 @@ class Spool final : public http::Body {
 
   /// Takes what the source has.
   [[nodiscard]] Progress fill(http::Task& task);
+  /// For a consumer that needs all of it, after Progress::full: if there is no file, keeps up to this much in memory.
+  void allow_memory(std::size_t bytes) noexcept { allowed_memory_bytes_ = bytes; }
 
   [[nodiscard]] bool is_complete() const noexcept { return is_complete_; }
   /// For a complete request: its length, and going back to its first byte.
@@ -62,6 +64,7 @@ class Spool final : public http::Body {
   std::uint64_t stored_bytes_ = 0;
   std::uint64_t consumed_bytes_ = 0;
   std::uint64_t claimed_disk_bytes_ = 0;
+  std::size_t allowed_memory_bytes_ = 0;
   std::uint32_t claimed_memory_bytes_ = 0;
   Use use_;
   bool is_complete_ = false;
