@@ -24,8 +24,8 @@ class SecureSite {
   /// Throws config::Error, naming the file, if a certificate or key cannot be used.
   static void check(const config::Settings& settings);
 
-  /// `carried` is null at the first start, else the last generation's hand_over(). Files are read only at the first
-  /// start and at a reload.
+  /// `carried` is null at the first start, else the last generation's hand_over(). The user's files are read only at
+  /// the first start and at a reload. Destroying this ends the certificate client.
   SecureSite(boost::asio::io_context& context, const config::Settings& settings, const nlohmann::json& carried,
              bool is_reload);
   ~SecureSite();

@@ -11,6 +11,7 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 
 #include <fmt/core.h>
 
@@ -31,6 +32,15 @@ const passwd& find_user(const std::string& name) {
 
 void require(long result, std::string_view doing) {
   if (result != 0) throw config::Error{fmt::format("--user: cannot {}: {}", doing, std::strerror(errno))};
+}
+
+/// Only root can make a folder in /var/lib. One that exists already is left as its owner set it up.
+void make_state_folder(const std::string& path, const passwd& user) {
+  const mode_t mask = ::umask(022);
+  std::error_code reported_when_opened;
+  std::filesystem::create_directories(std::filesystem::path{path}.parent_path(), reported_when_opened);
+  ::umask(mask);
+  if (::mkdir(path.c_str(), 0700) == 0) require(::lchown(path.c_str(), user.pw_uid, user.pw_gid), "hand over " + path);
 }
 
 /// An ambient capability is the only kind that survives the exec of an ordinary file.
@@ -57,10 +67,7 @@ void become_user(const config::Settings& settings) {
     throw config::Error{fmt::format("--user: only root can become \"{}\"; start Headroom as root", settings.user)};
   }
 
-  // Only root can make a folder in /var/lib. One that exists already is left as its owner set it up.
-  if (::mkdir(settings.state_dir.c_str(), 0700) == 0) {
-    require(::lchown(settings.state_dir.c_str(), user.pw_uid, user.pw_gid), "hand over the state folder");
-  }
+  make_state_folder(settings.state_dir, user);
   ::setenv("HOME", user.pw_dir, 1);
   ::setenv("USER", user.pw_name, 1);
   ::setenv("LOGNAME", user.pw_name, 1);

@@ -15,7 +15,7 @@ constexpr const char* tls_1_2_ciphers = "ECDHE+AESGCM+AES128:ECDHE+AESGCM:ECDHE+
 constexpr const char* tls_1_3_ciphers = "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256";
 constexpr const char* key_exchange_groups = "X25519:P-256:P-384";
 /// Each is preceded by its length.
-constexpr std::string_view protocols = "\10http/1.1\10http/1.0";
+constexpr std::string_view protocols = "\2h2\10http/1.1\10http/1.0";
 
 int choose_protocol(SSL* /*ssl*/, const unsigned char** chosen, unsigned char* chosen_size,
                     const unsigned char* offered, unsigned offered_size, void* /*unused*/) noexcept {

@@ -1,0 +1,153 @@
+#include "server/tls/acme_client.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <filesystem>
+
+#include <fmt/core.h>
+
+#include "os/descriptor.hpp"
+#include "os/file.hpp"
+
+namespace headroom::tls {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* program = "dehydrated";
+constexpr std::size_t explanation_max_bytes = 400;
+
+/// Everything in `run` is made afresh for each client.
+struct Folders {
+  explicit Folders(const config::Settings& settings) : base{settings.state_dir + "/acme"} {}
+
+  std::string base;
+  std::string accounts = base + "/accounts";
+  std::string run = base + "/run";
+  std::string challenges = run + "/challenges";
+  std::string config = run + "/config";
+  std::string output = base + "/last-run.log";
+};
+
+/// The client's configuration is a shell script.
+std::string quote(std::string_view text) {
+  std::string quoted = "'";
+  for (const char character : text) character == '\'' ? quoted += R"('\'')" : quoted += character;
+  return quoted + "'";
+}
+
+std::string configuration(const config::Tls& tls, const Folders& folders) {
+  std::string text = fmt::format(
+      "CA={}\nCONTACT_EMAIL={}\nACCOUNTDIR={}\nWELLKNOWN={}\nexport TMPDIR={}\n"
+      "KEY_ALGO=prime256v1\nKEYSIZE=2048\nCURL_OPTS='--disable --max-time 30'\n",
+      quote(tls.acme_directory), quote(tls.acme_email), quote(folders.accounts), quote(folders.challenges),
+      quote(folders.run));
+  if (!tls.acme_ca_file.empty()) text += fmt::format("export CURL_CA_BUNDLE={}\n", quote(tls.acme_ca_file));
+  return text;
+}
+
+void prepare(const config::Settings& settings, const Folders& folders) {
+  fs::remove_all(folders.run);
+  fs::create_directories(folders.challenges);
+  fs::create_directories(folders.accounts);
+  fs::permissions(folders.base, fs::perms::owner_all);
+  // A client that was killed while it registered leaves a key that the CA may not know, and would use it for ever.
+  for (const fs::directory_entry& account : fs::directory_iterator{folders.accounts}) {
+    if (!fs::exists(account.path() / "account_id.json")) fs::remove_all(account);
+  }
+  os::replace_file(folders.config, configuration(settings.tls, folders), 0600, os::Sync::no);
+}
+
+/// In a child that shares the daemon's memory, so it makes system calls and nothing else.
+[[noreturn]] void become_client(char* const* arguments, int output) noexcept {
+  ::setpgid(0, 0);
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  ::prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0);
+  ::dup2(output, STDOUT_FILENO);
+  ::dup2(output, STDERR_FILENO);
+  ::dup2(::open("/dev/null", O_RDONLY), STDIN_FILENO);
+  ::closefrom(STDERR_FILENO + 1);
+  for (int signal = 1; signal < NSIG; ++signal) static_cast<void>(std::signal(signal, SIG_DFL));
+  const sigset_t none{};
+  ::sigprocmask(SIG_SETMASK, &none, nullptr);
+  ::execvp(program, arguments);
+
+  constexpr std::string_view complaint = "ERROR: cannot run dehydrated, which obtains certificates; install it\n";
+  ::_exit(::write(STDERR_FILENO, complaint.data(), complaint.size()) < 0 ? 126 : 127);
+}
+
+/// The rest of the line after the last `marker`.
+std::string_view line_after(std::string_view text, std::string_view marker) noexcept {
+  const std::size_t found = text.rfind(marker);
+  if (found == std::string_view::npos) return {};
+  text.remove_prefix(found + marker.size());
+  return text.substr(0, text.find('\n'));
+}
+
+}  // namespace
+
+std::string challenge_folder(const config::Settings& settings) {
+  return Folders{settings}.challenges;
+}
+
+pid_t start_acme_client(const config::Settings& settings, const std::string& domain) {
+  const Folders folders{settings};
+  prepare(settings, folders);
+  const os::Descriptor output{os::checked(
+      ::open(folders.output.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600), "cannot open " + folders.output)};
+  const std::array<const char*, 9> arguments{
+      program, "--cron", "--accept-terms", "--no-lock", "--config", folders.config.c_str(), "--domain", domain.c_str()};
+
+  // None of the daemon's signal handlers may run in the child.
+  sigset_t all;
+  sigset_t before;
+  ::sigfillset(&all);
+  ::pthread_sigmask(SIG_SETMASK, &all, &before);
+  const pid_t client = ::vfork();  // NOLINT(*vfork): a fork would copy pages that the budget has no room for.
+  if (client == 0) become_client(const_cast<char* const*>(arguments.data()), output.get());  // NOLINT(*Vfork)
+  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return os::checked(client, "cannot start dehydrated");
+}
+
+bool end_acme_client(pid_t client) noexcept {
+  ::kill(-client, SIGKILL);
+  int status = 0;
+  return TEMP_FAILURE_RETRY(::waitpid(client, &status, 0)) == client && status == 0;
+}
+
+Pem take_acme_result(const config::Settings& settings, const std::string& domain) {
+  const Folders folders{settings};
+  const std::string results = fmt::format("{}/certs/{}", folders.run, domain);
+  Pem pem = Pem::read({results + "/fullchain.pem", results + "/privkey.pem"});
+  fs::remove_all(folders.run);
+  return pem;
+}
+
+std::string summarise_acme_output(std::string_view output) {
+  // The CA's own words, if there are any, are the "detail" of an RFC 7807 problem.
+  std::string_view line = line_after(output, R"("detail")");
+  if (const std::size_t opening = line.find('"'); opening != std::string_view::npos) {
+    line = line.substr(0, line.rfind('"')).substr(std::min(opening + 1, line.rfind('"')));
+  } else {
+    line = line_after(output, "ERROR: ");
+  }
+  std::string summary{line.substr(0, explanation_max_bytes)};
+  std::erase(summary, '\\');
+  std::ranges::replace_if(
+      summary, [](unsigned char byte) { return byte < ' ' || byte > '~'; }, '?');
+  return summary;
+}
+
+std::string explain_acme_failure(const config::Settings& settings) {
+  const Folders folders{settings};
+  const std::string summary = summarise_acme_output(os::read_file(folders.output).value_or(""));
+  return fmt::format("{} (see {})", summary.empty() ? "dehydrated did not finish" : summary, folders.output);
+}
+
+}  // namespace headroom::tls
