@@ -10,6 +10,7 @@
 #include "alloc/budget.hpp"
 #include "config/units.hpp"
 #include "log/log.hpp"
+#include "server/handlers/proxy/forwarded.hpp"
 
 namespace headroom::handlers {
 namespace {
@@ -126,7 +127,7 @@ void AccessLog::write(http::Exchange& exchange) noexcept {
     const alloc::ReserveScope reserve;
     const bool is_json = settings_.access_log_format == config::AccessLogFormat::json;
     Line line{is_json ? "\\u00" : "\\x"};
-    (is_json ? write_json : write_combined)(exchange, exchange.peer().text(), line);
+    (is_json ? write_json : write_combined)(exchange, client_address(exchange, settings_).text(), line);
     outlet_.write(line.text());
   } catch (const std::bad_alloc&) {
     if (static log::Throttle throttle; throttle.allows()) log::warning("no memory for a line of the access log");

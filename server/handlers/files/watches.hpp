@@ -33,6 +33,7 @@ class Watches final : net::Watcher {
   };
 
   void on_events(std::uint32_t events) noexcept override;
+  [[nodiscard]] bool is_slow_to_close() const noexcept override { return true; }
   [[nodiscard]] bool start();
 
   std::function<void()> on_change_;
