@@ -11,6 +11,7 @@
 #include "server/tls/handshake.hpp"
 #include "server/tls/plain_handler.hpp"
 #include "server/tls/renewal.hpp"
+#include "watchdog/apps/process_tree.hpp"
 
 namespace headroom::tls {
 
@@ -115,7 +116,8 @@ std::vector<report::Certificate> SecureSite::certificates() const {
 }
 
 std::uint64_t SecureSite::helper_bytes() {
-  return 0;
+  const pid_t client = state_->renewal.client();
+  return client != 0 ? apps::tree_bytes(client) : 0;
 }
 
 json SecureSite::hand_over(std::vector<int>& /*inherited*/) const {

@@ -1,12 +1,9 @@
 #include "server/tls/acme_client.hpp"
 
 #include <fcntl.h>
-#include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 #include <filesystem>
 
@@ -14,13 +11,13 @@
 
 #include "os/descriptor.hpp"
 #include "os/file.hpp"
+#include "watchdog/apps/keeper.hpp"
 
 namespace headroom::tls {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* program = "dehydrated";
 constexpr std::size_t explanation_max_bytes = 400;
 
 /// Everything in `run` is made afresh for each client.
@@ -64,24 +61,6 @@ void prepare(const config::Settings& settings, const Folders& folders) {
   os::replace_file(folders.config, configuration(settings.tls, folders), 0600, os::Sync::no);
 }
 
-/// In a child that shares the daemon's memory, so it makes system calls and nothing else.
-[[noreturn]] void become_client(char* const* arguments, int output) noexcept {
-  ::setpgid(0, 0);
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  ::prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0);
-  ::dup2(output, STDOUT_FILENO);
-  ::dup2(output, STDERR_FILENO);
-  ::dup2(::open("/dev/null", O_RDONLY), STDIN_FILENO);
-  ::closefrom(STDERR_FILENO + 1);
-  for (int signal = 1; signal < NSIG; ++signal) static_cast<void>(std::signal(signal, SIG_DFL));
-  const sigset_t none{};
-  ::sigprocmask(SIG_SETMASK, &none, nullptr);
-  ::execvp(program, arguments);
-
-  constexpr std::string_view complaint = "ERROR: cannot run dehydrated, which obtains certificates; install it\n";
-  ::_exit(::write(STDERR_FILENO, complaint.data(), complaint.size()) < 0 ? 126 : 127);
-}
-
 /// The rest of the line after the last `marker`.
 std::string_view line_after(std::string_view text, std::string_view marker) noexcept {
   const std::size_t found = text.rfind(marker);
@@ -101,22 +80,15 @@ pid_t start_acme_client(const config::Settings& settings, const std::string& dom
   prepare(settings, folders);
   const os::Descriptor output{os::checked(
       ::open(folders.output.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600), "cannot open " + folders.output)};
-  const std::array<const char*, 9> arguments{
-      program, "--cron", "--accept-terms", "--no-lock", "--config", folders.config.c_str(), "--domain", domain.c_str()};
-
-  // None of the daemon's signal handlers may run in the child.
-  sigset_t all;
-  sigset_t before;
-  ::sigfillset(&all);
-  ::pthread_sigmask(SIG_SETMASK, &all, &before);
-  const pid_t client = ::vfork();  // NOLINT(*vfork): a fork would copy pages that the budget has no room for.
-  if (client == 0) become_client(const_cast<char* const*>(arguments.data()), output.get());  // NOLINT(*Vfork)
-  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return os::checked(client, "cannot start dehydrated");
+  apps::Launch launch{.arguments = {"dehydrated", "--cron", "--accept-terms", "--no-lock", "--config", folders.config,
+                                    "--domain", domain},
+                      .folder = folders.run};
+  for (char** variable = environ; *variable != nullptr; ++variable) launch.environment.emplace_back(*variable);
+  return apps::start_keeper(launch, output.get());
 }
 
 bool end_acme_client(pid_t client) noexcept {
-  ::kill(-client, SIGKILL);
+  ::kill(client, apps::keeper_kill_signal);
   int status = 0;
   return TEMP_FAILURE_RETRY(::waitpid(client, &status, 0)) == client && status == 0;
 }
@@ -137,6 +109,10 @@ std::string summarise_acme_output(std::string_view output) {
   } else {
     line = line_after(output, "ERROR: ");
   }
+  if (line.empty()) {
+    output = output.substr(0, output.find_last_not_of('\n') + 1);
+    line = output.substr(output.rfind('\n') + 1);
+  }
   std::string summary{line.substr(0, explanation_max_bytes)};
   std::erase(summary, '\\');
   std::ranges::replace_if(
@@ -147,7 +123,7 @@ std::string summarise_acme_output(std::string_view output) {
 std::string explain_acme_failure(const config::Settings& settings) {
   const Folders folders{settings};
   const std::string summary = summarise_acme_output(os::read_file(folders.output).value_or(""));
-  return fmt::format("{} (see {})", summary.empty() ? "dehydrated did not finish" : summary, folders.output);
+  return fmt::format("{} (see {})", summary.empty() ? "dehydrated said nothing" : summary, folders.output);
 }
 
 }  // namespace headroom::tls

@@ -16,8 +16,7 @@ namespace headroom::tls {
 /// Where the client leaves the answers to challenges, each in a file named for its token.
 [[nodiscard]] std::string challenge_folder(const config::Settings& settings);
 
-/// Starts the client as the leader of a process group. It dies with this thread, so that must be the one that execs.
-/// Throws std::exception.
+/// Starts the client under a keeper, as an app is: see apps::start_keeper(). Throws std::exception.
 [[nodiscard]] pid_t start_acme_client(const config::Settings& settings, const std::string& domain);
 
 /// Kills what is left of the client and its children, and reaps it. Returns whether it had succeeded.
@@ -29,7 +28,7 @@ bool end_acme_client(pid_t client) noexcept;
 /// One line of plain text on why the last client failed.
 [[nodiscard]] std::string explain_acme_failure(const config::Settings& settings);
 
-/// The most telling line of the client's output, or an empty string.
+/// The most telling line of the client's output.
 [[nodiscard]] std::string summarise_acme_output(std::string_view output);
 
 }  // namespace headroom::tls

@@ -14,7 +14,6 @@ class PlainHandler final : public http::Handler {
   PlainHandler(const config::Settings& settings, Handler& site);
 
   void handle(http::Exchange& exchange) override;
-  void reclaim() noexcept override { site_.reclaim(); }
 
  private:
   [[nodiscard]] bool answer_challenge(http::Exchange& exchange) const;

@@ -7,23 +7,19 @@
 #include <optional>
 #include <utility>
 
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/posix/stream_descriptor.hpp>
-#include <boost/asio/steady_timer.hpp>
 #include <nlohmann/json.hpp>
 
-#include "alloc/budget.hpp"
 #include "config/units.hpp"
 #include "log/log.hpp"
 #include "os/descriptor.hpp"
 #include "os/file.hpp"
 #include "server/http/response.hpp"
 #include "server/tls/acme_client.hpp"
+#include "watchdog/apps/events.hpp"
 
 namespace headroom::tls {
 namespace {
 
-namespace asio = boost::asio;
 using namespace std::chrono_literals;
 using nlohmann::json;
 using std::chrono::seconds;
@@ -69,9 +65,9 @@ seconds retry_delay(int failures, seconds lifetime) noexcept {
 
 class Renewal::State {
  public:
-  State(asio::io_context& context, const config::Settings& settings, const json& carried, bool is_reload,
+  State(boost::asio::io_context& context, const config::Settings& settings, const json& carried, bool is_reload,
         std::function<void()> on_change)
-      : settings_{settings}, on_change_{std::move(on_change)}, timer_{context}, client_exit_{context} {
+      : context_{context}, settings_{settings}, on_change_{std::move(on_change)} {
     const json record = carried.is_object() ? carried : json::object();
     const json pasts = record.value("domains", json::object());
     for (const std::string& name : settings.tls.domains) {
@@ -87,9 +83,7 @@ class Renewal::State {
   }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
-  ~State() {
-    if (client != 0) end_acme_client(client);
-  }
+  ~State() { end_client(); }
 
   [[nodiscard]] json hand_over() const {
     json record = json::object();
@@ -155,30 +149,28 @@ class Renewal::State {
 
   void watch(pid_t pid) {
     client = pid;
-    client_exit_.assign(static_cast<int>(os::checked(::syscall(SYS_pidfd_open, pid, 0), "cannot watch dehydrated")));
-    client_exit_.async_wait(asio::posix::descriptor_base::wait_read, [this](boost::system::error_code error) {
-      if (!error) step(&State::finish);
-    });
+    client_handle_ =
+        os::Descriptor{static_cast<int>(os::checked(::syscall(SYS_pidfd_open, pid, 0), "cannot watch dehydrated"))};
+    client_exit_.emplace(context_, client_handle_.get()).when_readable([this] { step(&State::finish); });
   }
 
   void plan() {
     if (domains.empty()) return;
     seconds wait = sleep_max;
     for (const Domain& domain : domains) wait = std::min(wait, domain.time_until_due());
-    timer_.expires_after(client != 0 ? deadline_ - monotonic_time() : wait);
-    timer_.async_wait([this](boost::system::error_code error) {
-      if (!error) step(&State::on_timer);
-    });
+    timer_.ring_by(apps::Clock::now() + (client != 0 ? deadline_ - monotonic_time() : wait));
   }
 
   void step(void (State::*work)()) {
-    const alloc::ReserveScope reserve;
     attempt([&] { (this->*work)(); });
     plan();
   }
 
   void on_timer() {
-    if (client != 0) return monotonic_time() >= deadline_ ? finish() : void();
+    if (client != 0) {
+      if (monotonic_time() < deadline_) return;
+      throw std::runtime_error{"dehydrated took too long: " + explain_acme_failure(settings_)};
+    }
     served_ = &*std::ranges::min_element(domains, {}, &Domain::time_until_due);
     if (served_->time_until_due() > 0s) return;
     log::info("asking {} for a certificate for {}", settings_.tls.acme_directory, served_->name);
@@ -187,13 +179,12 @@ class Renewal::State {
   }
 
   bool end_client() noexcept {
-    boost::system::error_code ignored;
-    client_exit_.close(ignored);
+    client_exit_.reset();
+    client_handle_.close();
     return client != 0 && end_acme_client(std::exchange(client, 0));
   }
 
   void finish() {
-    if (client == 0) return;
     if (!end_client()) throw std::runtime_error{explain_acme_failure(settings_)};
     Domain& domain = *served_;
     store(domain, take_acme_result(settings_, domain.name));
@@ -222,16 +213,18 @@ class Renewal::State {
     }
   }
 
+  boost::asio::io_context& context_;
   const config::Settings& settings_;
   std::function<void()> on_change_;
-  asio::steady_timer timer_;
-  asio::posix::stream_descriptor client_exit_;
+  apps::Timer timer_{context_, [this] { step(&State::on_timer); }};
+  os::Descriptor client_handle_;
+  std::optional<apps::Watch> client_exit_;
   Domain* served_ = nullptr;
   seconds deadline_{0};
 };
 
-Renewal::Renewal(asio::io_context& context, const config::Settings& settings, const json& carried, bool is_reload,
-                 std::function<void()> on_change)
+Renewal::Renewal(boost::asio::io_context& context, const config::Settings& settings, const json& carried,
+                 bool is_reload, std::function<void()> on_change)
     : state_{std::make_unique<State>(context, settings, carried, is_reload, std::move(on_change))} {}
 
 Renewal::~Renewal() = default;
