@@ -1,1 +1,1 @@
-
+headroom_program(example-leaky leaky.cpp)
