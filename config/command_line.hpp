@@ -16,6 +16,8 @@ struct Inputs {
   std::string working_folder;
   std::map<std::string, std::string> files;  ///< The text of the TOML file and of env files, by path.
   std::uint64_t automatic_memory_bytes = 0;  ///< What `--memory auto` came to at the first start.
+  std::string
+      default_state_dir;  ///< As at the first start, even if a reload changes the listener that it is named for.
 };
 
 /// An option that a program built on the library adds to the command line.
@@ -40,8 +42,9 @@ struct Command {
   std::string text;  ///< For `print`: the help or the version.
 
   Settings settings;  ///< For `serve` and `check`.
+  std::vector<std::string> warnings;
 
-  std::vector<std::string> state_dirs;  ///< For the others: where to look for a running daemon, in order.
+  std::vector<std::string> state_dirs;  ///< For the others: every folder that may be the daemon's.
   std::string app;                      ///< For `restart`; empty for the daemon itself.
   struct {
     bool purge = false;
@@ -51,7 +54,8 @@ struct Command {
   } room;
 };
 
-/// Reads flags, HEADROOM_* variables and the TOML file, in that order of precedence. Throws Error.
+/// Reads flags, HEADROOM_* variables and the TOML file, in that order of precedence. `arguments` excludes the
+/// program's name. Throws Error.
 [[nodiscard]] Command parse_command(const std::vector<std::string>& arguments, const Program& program, Inputs& inputs);
 
 /// The checks that look at the disk: folders exist, no root publishes an app's source. Throws Error.

@@ -33,6 +33,8 @@ struct Files {
   std::string fallback;                   ///< A single-page app's entry, relative to the root; empty for none.
   std::string not_found{"404.html"};      ///< Relative to the root; used if it exists.
   std::string cache_control{"no-cache"};  ///< Empty for no such field.
+
+  bool operator==(const Files&) const = default;
 };
 
 /// A program that Headroom starts, watches and fronts.
@@ -68,11 +70,15 @@ struct Route {
   std::string admin_token;   ///< If set, the route shows the admin pages to those who present this.
   std::optional<bool> gzip;  ///< Unset: on for files, off for apps and upstreams.
   Fields headers;            ///< Added to every response.
+
+  bool operator==(const Route&) const = default;
 };
 
 struct Certificate {
   std::string chain_file;
   std::string key_file;
+
+  bool operator==(const Certificate&) const = default;
 };
 
 struct Tls {
@@ -82,6 +88,8 @@ struct Tls {
   std::string acme_directory{"https://acme-v02.api.letsencrypt.org/directory"};
   std::string acme_email;
   std::string acme_ca_file;  ///< Trusted when talking to a private CA.
+
+  bool operator==(const Tls&) const = default;
 };
 
 struct Limits {
@@ -108,6 +116,8 @@ struct Limits {
   Duration connect_timeout = std::chrono::seconds{10};
   Duration upstream_timeout = std::chrono::seconds{120};  ///< For an upstream's reply to begin.
   Duration queue_timeout = std::chrono::seconds{90};      ///< For an app to become ready.
+
+  bool operator==(const Limits&) const = default;
 };
 
 enum class AccessLogFormat { combined, json };
@@ -125,6 +135,7 @@ struct Settings {
 
   std::vector<Address> listen;
   std::optional<Address> admin;
+  bool admin_is_default = false;             ///< Nobody asked for this address, so another will do if it is taken.
   std::vector<std::string> admin_hosts;      ///< Host names that the admin listener accepts, besides addresses.
   std::vector<std::string> trusted_proxies;  ///< Addresses or CIDR blocks whose X-Forwarded-* fields are believed.
   Tls tls;
@@ -142,6 +153,8 @@ struct Settings {
   std::vector<App> apps;
   std::vector<Route> routes;
   std::vector<std::string> private_paths;  ///< Configuration, env files, keys, logs and state: never served.
+
+  bool operator==(const Settings&) const = default;
 };
 
 }  // namespace headroom::config
