@@ -21,4 +21,6 @@ foreach(source IN LISTS programs)
   headroom_program(test-app-${name} ${source})
 endforeach()
 
+target_link_libraries(test-app-faulty PRIVATE headroom_alloc)
+
 add_subdirectory(bench)
