@@ -54,7 +54,10 @@ void start_workers(const config::Settings& settings, const Standstill& standstil
     os::start_thread("finisher", [&, worker] {
       const alloc::AccountScope account{alloc::Account::connections};
       worker->make_current();
-      worker->enter_finisher(standstill.inheritance, *handlers::make_relay_handler(settings).release());
+      {
+        const alloc::ReserveScope reserve;
+        worker->enter_finisher(standstill.inheritance, *handlers::make_relay_handler(settings).release());
+      }
       entered.arrive_and_wait();
       worker->run();
       --running;

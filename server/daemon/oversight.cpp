@@ -2,12 +2,30 @@
 
 #include <boost/asio/post.hpp>
 
+#include "config/units.hpp"
+#include "log/log.hpp"
 #include "log/outlet.hpp"
 #include "server/daemon/daemon.hpp"
 
 namespace headroom::daemon {
 
+namespace {
+
 using net::Worker;
+
+/// Every time-out runs on the monotonic clock, so a jump changes only what is written down. It is said for whoever
+/// reads the log.
+void mention_jump_of_clock() {
+  using namespace std::chrono;
+  const auto offset = system_clock::now().time_since_epoch() - steady_clock::now().time_since_epoch();
+  static auto last_offset = offset;
+  const auto jump = floor<milliseconds>(offset - std::exchange(last_offset, offset));
+  if (abs(jump) < 10s) return;
+  log::warning("the system clock jumped {} by {}; dates follow it, and time-outs are not affected",
+               jump > 0s ? "forward" : "back", config::format_duration(abs(jump)));
+}
+
+}  // namespace
 
 report::Traffic Daemon::traffic() {
   record_.traffic.refused(report::Refusal::cut_at_restart) += roster_.take_cut_transfers();
@@ -17,6 +35,7 @@ report::Traffic Daemon::traffic() {
 }
 
 report::Snapshot Daemon::observe(alloc::Detail detail) {
+  mention_jump_of_clock();
   roster_.reap();
   const std::chrono::nanoseconds uptime{monotonic_ns() - record_.started_ns};
   report::Snapshot now{.pid = ::getpid(),

@@ -1,0 +1,49 @@
+// An app whose allocations fail on cue. The test and the app share the Plan in the file that $FAULT_PLAN names.
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <atomic>
+#include <cstdlib>
+
+#include <headroom/headroom.hpp>
+#include <headroom/json.hpp>
+
+#include "alloc/budget.hpp"
+
+namespace {
+
+struct Plan {
+  std::atomic<std::int64_t> spared;  ///< Allocations that succeed first.
+  std::atomic<std::int64_t> doomed;  ///< Allocations that fail then.
+  std::atomic<std::int64_t> failed;
+};
+
+Plan* plan = nullptr;
+
+bool must_fail() {
+  if (plan->failed >= plan->doomed || plan->spared-- > 0) return false;
+  ++plan->failed;
+  return true;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  using headroom::Request;
+  using headroom::Response;
+
+  const int file = ::open(std::getenv("FAULT_PLAN"), O_RDWR | O_CLOEXEC);
+  plan = static_cast<Plan*>(::mmap(nullptr, sizeof(Plan), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
+
+  headroom::App app;
+  const auto echo = [](Request& request, Response& response) { headroom::send_json(response, headroom::read_json(request)); };
+  app.post("/echo", echo);
+  app.post("/blocking/echo", echo).blocking();
+  // A new generation has all its memory back, so its start is not sabotaged.
+  app.get("/obey", [](Request&, Response& response) {
+    headroom::alloc::fail_allocations_when(must_fail);
+    response.text("ok");
+  });
+  return app.run(argc, argv);
+}
