@@ -7,7 +7,6 @@
 #include <cstdlib>
 
 #include <headroom/headroom.hpp>
-#include <headroom/json.hpp>
 
 #include "alloc/budget.hpp"
 
@@ -37,7 +36,7 @@ int main(int argc, char** argv) {
   plan = static_cast<Plan*>(::mmap(nullptr, sizeof(Plan), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
 
   headroom::App app;
-  const auto echo = [](Request& request, Response& response) { headroom::send_json(response, headroom::read_json(request)); };
+  const auto echo = [](Request& request, Response& response) { response.text(std::string{request.body()}); };
   app.post("/echo", echo);
   app.post("/blocking/echo", echo).blocking();
   // A new generation has all its memory back, so its start is not sabotaged.
