@@ -187,6 +187,15 @@ def test_encodings_do_not_get_mixed_up(serve, site):
         assert client.get("/a.js", {"Accept-Encoding": "br;q=0.5, zstd"}).body == bodies["zstd"]
 
 
+def test_gzip_is_the_same_after_a_restart(serve, site):
+    (site / "a.js").write_bytes(SCRIPT)
+    server = serve(site)
+    first = server.get("/a.js", GZIP)
+    server.restart()
+    assert server.get("/a.js", {**GZIP, "If-None-Match": first.headers["ETag"]}).status == 304
+    assert server.get("/a.js", {**GZIP, "If-None-Match": '"other"'}).body == first.body
+
+
 def test_precompressed_file_is_used_until_it_is_stale(serve, site):
     (site / "a.js").write_bytes(SCRIPT)
     (site / "a.js.gz").write_bytes(packed := gzip.compress(SCRIPT, 1))

@@ -75,7 +75,7 @@ void Answer::respond(std::shared_ptr<const Answer> answer, const Demands& demand
   if (found.status == 403) return exchange.respond_with_error(403, "The server may not read this file.");
 
   const std::string_view fields = answer->fields_.text();
-  response.status = found.status == 200 ? demands.status_given(answer->validators_) : found.status;
+  response.status = answer->status_given(demands);
   if (response.status == 412) return exchange.respond_with_error(412);
   if (response.status == 304) {
     response.fields.add_lines(fields.substr(0, answer->unmodified_size_));

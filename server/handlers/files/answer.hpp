@@ -19,6 +19,10 @@ class alignas(64) Answer {
 
   [[nodiscard]] const Query& query() const noexcept { return query_; }
   [[nodiscard]] const Found& found() const noexcept { return found_; }
+  /// The status before any range is considered.
+  [[nodiscard]] int status_given(const Demands& demands) const noexcept {
+    return found_.status == 200 ? demands.status_given(validators_) : found_.status;
+  }
 
   /// Allocates nothing for a whole file in memory, one range of it, a 304 or a 404.
   static void respond(std::shared_ptr<const Answer> answer, const Demands& demands, http::Exchange& exchange);

@@ -113,7 +113,7 @@ class FilesHandler final : public http::Handler {
     const Demands demands{request.fields};
     const Query query = query_for(request.path.substr(exchange.mount.size()), demands);
     std::shared_ptr<const Answer> answer = worker_->recent.find(query);
-    if (!answer) answer = look_up(query, exchange);
+    if (!answer) answer = look_up(query, demands, exchange);
     if (!answer) return;
     if (answer->found().status == 404 && next_ != nullptr) return next_->handle(exchange);
     Answer::respond(std::move(answer), demands, exchange);
@@ -144,10 +144,17 @@ class FilesHandler final : public http::Handler {
   }
 
   /// Null if an operation has taken the request over.
-  std::shared_ptr<const Answer> look_up(const Query& query, http::Exchange& exchange) {
+  std::shared_ptr<const Answer> look_up(const Query& query, const Demands& demands, http::Exchange& exchange) {
     const alloc::AccountScope account{alloc::Account::connections};
     Found found = worker_->recent.look_up(query);
     if (found.error == 0 && !found.needs_gzip) return worker_->recent.add(query, std::move(found));
+    if (found.needs_gzip && !demands.if_none_match.empty()) {
+      // A client that has the gzip already need not wait for it to be made again.
+      Found as_if_made = found;
+      as_if_made.encoding = Encoding::gzip;
+      auto answer = std::make_shared<const Answer>(query, std::move(as_if_made));
+      if (answer->status_given(demands) == 304) return answer;
+    }
     exchange.start<SlowAnswer>(query, std::move(found), *worker_, next_);
     return nullptr;
   }
