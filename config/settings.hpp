@@ -105,7 +105,7 @@ struct Limits {
   /// Requests that may wait for one app while it starts.
   std::size_t queued_requests = 4096;
   /// Disk that all slow uploads and downloads together may use.
-  std::uint64_t spill_bytes = 1024 * mebibyte;
+  std::uint64_t spill_bytes = std::uint64_t{4096} * mebibyte;
   std::size_t client_connections = 0;          ///< 0 for no limit.
   std::size_t client_requests_per_second = 0;  ///< 0 for no limit.
 

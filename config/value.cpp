@@ -199,13 +199,14 @@ Address Value::upstream() const {
 std::vector<std::string> Value::networks() const {
   auto result = words_of(*this);
   for (const std::string& network : result) {
+    if (network == "unix") continue;
     const std::size_t slash = network.find('/');
     const bool is_v6 = network.find(':') != std::string::npos;
     const auto bits = slash == std::string::npos ? 0 : whole_number(network.substr(slash + 1));
     in6_addr binary{};
     const bool is_address = inet_pton(is_v6 ? AF_INET6 : AF_INET, network.substr(0, slash).c_str(), &binary) == 1;
     if (!is_address || !bits || *bits > (is_v6 ? 128U : 32U)) {
-      throw Error{fmt::format("\"{}\" is not an address or a block like 10.0.0.0/8", network)};
+      throw Error{fmt::format("\"{}\" is not an address, a block like 10.0.0.0/8, or unix", network)};
     }
   }
   return result;

@@ -40,7 +40,7 @@ struct Value {
   [[nodiscard]] Address address() const;
   [[nodiscard]] std::vector<Address> addresses() const;
   [[nodiscard]] Address upstream() const;
-  /// Addresses and CIDR blocks.
+  /// Addresses, CIDR blocks, and "unix" for peers on a Unix socket.
   [[nodiscard]] std::vector<std::string> networks() const;
   /// In lower case. They may begin with "*.".
   [[nodiscard]] std::vector<std::string> hosts() const;
