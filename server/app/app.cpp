@@ -27,7 +27,8 @@ std::string clean_prefix(std::string_view prefix) {
 std::vector<report::RouteBytes> route_bytes(const detail::Application& application) {
   std::vector<report::RouteBytes> routes;
   const auto add = [&](const detail::Endpoint& endpoint) {
-    if (endpoint.tally.calls() > 0) routes.push_back({endpoint.name, endpoint.tally.calls(), endpoint.tally.kept_bytes()});
+    if (endpoint.tally.calls() > 0)
+      routes.push_back({endpoint.name, endpoint.tally.calls(), endpoint.tally.kept_bytes()});
   };
   for (const auto& endpoint : application.router.endpoints()) add(*endpoint);
   add(application.unrouted);
@@ -96,7 +97,8 @@ void App::on_flush(std::function<void()> hook) {
 }
 
 void App::carry(std::string name, std::function<std::string()> save, std::function<void(std::string_view)> restore) {
-  if (!http::is_token(name) || std::ranges::count(application_->carried, name, &detail::Application::Carried::name) > 0) {
+  if (!http::is_token(name) ||
+      std::ranges::count(application_->carried, name, &detail::Application::Carried::name) > 0) {
     throw std::invalid_argument{fmt::format("carry(\"{}\"): the name must be one word, used once", name)};
   }
   application_->carried.push_back({std::move(name), std::move(save), std::move(restore)});

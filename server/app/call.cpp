@@ -14,6 +14,10 @@ void Next::operator()() {
 
 namespace detail {
 
+std::string error_page(int status, std::string_view explanation) {
+  return fmt::format("{} {}\n{}{}", status, http::reason_phrase(status), explanation, explanation.empty() ? "" : "\n");
+}
+
 void Call::run() noexcept {
   const AppScope scope{endpoint(), 1};
   Scratch own;
@@ -78,17 +82,32 @@ void Call::answer_with_error(int code, std::string_view explanation) {
     fields.remove(name);
   }
   app_response_.status(code).header("X-Content-Type-Options", "nosniff");
-  app_response_.text(
-      fmt::format("{} {}\n{}{}", code, http::reason_phrase(code), explanation, explanation.empty() ? "" : "\n"));
+  app_response_.text(error_page(code, explanation));
 }
 
 void Call::check_loadable(std::uint64_t bytes) const {
-  const std::uint64_t max_bytes = endpoint().body_max_bytes.value_or(loaded_body_max_bytes);
+  const std::uint64_t max_bytes = endpoint().loadable_bytes();
   if (bytes <= max_bytes) return;
-  throw HttpError{413, fmt::format("This route reads at most {} of a body into memory.", config::format_size(max_bytes))};
+  throw HttpError{413,
+                  fmt::format("This route reads at most {} of a body into memory.", config::format_size(max_bytes))};
+}
+
+std::string_view Call::media_type() const noexcept {
+  std::string_view type = request.field("Content-Type").value_or("");
+  return http::take_item(type, ';');
+}
+
+Sequel& Call::begin_sequel(std::optional<Outbox::Kind> kind) {
+  drop_body();
+  const OwnScope own;
+  auto outbox = kind ? std::make_shared<Outbox>(*kind) : nullptr;
+  sequel.reset(new Sequel{.application = application, .endpoint = endpoint(), .outbox = std::move(outbox)});
+  return *sequel;
 }
 
 void Call::drop_body() noexcept {
+  if (status == 101) status = 200;
+  if (sequel) end_now(std::move(sequel));
   outcome = Outcome::replied;
   file_reply.file.close();
   std::string{}.swap(reply);

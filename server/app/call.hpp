@@ -8,12 +8,14 @@
 
 #include "os/descriptor.hpp"
 #include "server/app/application.hpp"
+#include "server/app/multipart.hpp"
+#include "server/app/sequel.hpp"
 #include "server/http/exchange.hpp"
 
 namespace headroom::detail {
 
-/// What a handler may load of a body, unless its route says otherwise. Parsed JSON takes many times its text.
-inline constexpr std::uint64_t loaded_body_max_bytes = 2 * config::mebibyte;
+/// The status, its name, and the explanation on a line of its own.
+[[nodiscard]] std::string error_page(int status, std::string_view explanation);
 
 /// Where a request came from. Finding the address costs a system call, so on a worker that waits until it is asked for.
 struct Origin {
@@ -33,6 +35,7 @@ class Call {
   /// What the call makes for its own use. It lives in the app's account, and only while run() does.
   struct Scratch {
     std::optional<std::string> body;
+    std::optional<std::vector<Part>> parts;
     std::vector<std::any> attachments;
   };
 
@@ -59,6 +62,10 @@ class Call {
   }
   /// Throws the 413 if `bytes` of the body are too many to load.
   void check_loadable(std::uint64_t bytes) const;
+  /// The request's Content-Type without its parameters.
+  [[nodiscard]] std::string_view media_type() const noexcept;
+  /// Makes the reply's body a sequel, with an outbox if a kind is given.
+  Sequel& begin_sequel(std::optional<Outbox::Kind> kind);
   /// Forgets the reply's body, of whichever kind.
   void drop_body() noexcept;
 
@@ -69,6 +76,7 @@ class Call {
 
   Content content;
   Origin origin;
+  bool may_upgrade = false;
   bool site_may_answer = false;  ///< For a request that has no route.
 
   Scratch* scratch = nullptr;
@@ -76,6 +84,7 @@ class Call {
   int status = 200;
   std::string reply;
   FileReply file_reply;
+  SequelPointer sequel;
 
  private:
   void answer_without_route();

@@ -1,10 +1,7 @@
-#include <fcntl.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
-#include <cstdlib>
 
 #include <headroom/content.hpp>
 
@@ -41,7 +38,11 @@ std::string Content::load() const {
 }
 
 void Content::save_as(const std::string& path) const {
-  os::replace_file(path, load(), 0666, os::Sync::yes);
+  const std::string doing = "cannot write " + path;
+  const auto fill = [&](int file) {
+    for_each_piece([&](std::string_view piece) { os::write_all(file, piece, doing); });
+  };
+  os::replace_file(path, fill, S_IRUSR | S_IWUSR, os::Sync::yes);
 }
 
 }  // namespace headroom

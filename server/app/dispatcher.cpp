@@ -6,16 +6,15 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
-
 #include "alloc/budget.hpp"
-#include "config/units.hpp"
 #include "log/log.hpp"
 #include "server/app/call.hpp"
+#include "server/app/streams.hpp"
 #include "server/app/turn.hpp"
 #include "server/handlers/files/file_body.hpp"
 #include "server/handlers/proxy/forwarded.hpp"
 #include "server/handlers/proxy/spool.hpp"
+#include "server/net/worker.hpp"
 
 namespace headroom::detail {
 namespace {
@@ -37,6 +36,9 @@ class Dispatcher final : public http::Handler {
       : application{declared}, settings{configured}, site{next} {}
 
   void handle(Exchange& exchange) override;
+  void stop() noexcept override;
+  /// The call has run, and its fields are in the exchange. False if the site is to answer instead.
+  [[nodiscard]] bool deliver(Call& call, Exchange& exchange);
 
   const Application& application;
   const config::Settings& settings;
@@ -45,14 +47,16 @@ class Dispatcher final : public http::Handler {
  private:
   [[nodiscard]] bool site_may_answer(const http::Request& request) const noexcept;
   [[nodiscard]] bool has_middleware_for(std::string_view path) const noexcept;
+  [[nodiscard]] std::unique_ptr<http::Body> make_sequel_body(SequelPointer sequel, Exchange& exchange);
+
+  http::Chain<PushedBody> pushed_;
 };
 
 /// Refuses the request if it is over its route's limit.
 bool is_too_large(Exchange& exchange, const Endpoint& endpoint, std::uint64_t bytes) {
-  if (!endpoint.body_max_bytes || bytes <= *endpoint.body_max_bytes) return false;
-  exchange.refuse(http::Refusal::body_too_large,
-                  fmt::format("This route takes a body of at most {}.", config::format_size(*endpoint.body_max_bytes)));
-  return true;
+  const std::string fault = endpoint.check_body(bytes);
+  if (!fault.empty()) exchange.refuse(http::Refusal::body_too_large, fault);
+  return !fault.empty();
 }
 
 /// Consumes nothing, so that the next generation can still be given the request.
@@ -75,8 +79,25 @@ std::unique_ptr<http::Body> make_file_body(Call::FileReply reply) {
   return std::make_unique<files::FileBody>(std::move(file), files::ByteRange{reply.offset, reply.size});
 }
 
-/// The call has run, and its reply is in the exchange. False if the site is to answer instead.
-bool deliver(Call& call, Exchange& exchange) {
+std::unique_ptr<http::Body> Dispatcher::make_sequel_body(SequelPointer sequel, Exchange& exchange) {
+  if (!sequel->outbox) return make_produced_body(std::move(sequel));
+  std::unique_ptr<PushedBody> body;
+  if (sequel->outbox->kind() == Outbox::Kind::events) {
+    body = make_event_body(std::move(sequel));
+  } else {
+    exchange.response.fields.add("Upgrade", "websocket");
+    body = make_websocket_body(std::move(sequel), *exchange.request.tunnel);
+  }
+  pushed_.push_back(*body);
+  if (net::Worker::current().is_stopping()) stop();
+  return body;
+}
+
+void Dispatcher::stop() noexcept {
+  while (PushedBody* body = pushed_.pop_front()) body->end(close_code::going_away);
+}
+
+bool Dispatcher::deliver(Call& call, Exchange& exchange) {
   const alloc::ReserveScope reserve;  // A 503 would invite the client to repeat what has been done.
   if (call.outcome == Call::Outcome::for_the_site) {
     exchange.app_fields = exchange.response.fields;
@@ -87,7 +108,9 @@ bool deliver(Call& call, Exchange& exchange) {
     exchange.refuse(http::Refusal::memory);
     return true;
   }
-  if (call.file_reply.file) {
+  if (call.sequel) {
+    exchange.response.set_body(make_sequel_body(std::move(call.sequel), exchange), std::nullopt);
+  } else if (call.file_reply.file) {
     const std::uint64_t size = call.file_reply.size;
     exchange.response.set_body(make_file_body(std::move(call.file_reply)), size);
   } else {
@@ -112,7 +135,7 @@ class Collection final : public http::Operation {
     if (exchange().state() != Exchange::State::handling) return;
     Spool::Progress progress = spool_.fill(*this);
     if (progress == Spool::Progress::full) {
-      spool_.allow_memory(endpoint_.body_max_bytes.value_or(loaded_body_max_bytes));
+      spool_.allow_memory(endpoint_.loadable_bytes());
       progress = spool_.fill(*this);
     }
     if (is_too_large(exchange(), endpoint_, spool_.size())) return;
@@ -156,6 +179,7 @@ struct DetachedCall {
     }
     call->origin = original.origin;
     call->origin.address = original.origin.find_address();
+    call->may_upgrade = original.may_upgrade;
     call->site_may_answer = original.site_may_answer;
   }
 
@@ -198,7 +222,7 @@ class PooledCall final : public http::Operation {
     if (state == Errand::State::declined) return exchange().pass_to(dispatcher_);
 
     std::swap(exchange().response.fields, detached->fields);
-    if (!deliver(*detached->call, exchange())) exchange().pass_to(dispatcher_.site);
+    if (!dispatcher_.deliver(*detached->call, exchange())) exchange().pass_to(dispatcher_.site);
   }
 
   Dispatcher& dispatcher_;
@@ -233,6 +257,7 @@ void Dispatcher::handle(Exchange& exchange) {
     if (is_too_large(exchange, endpoint, body.bytes.size())) return;
   }
   call.content = Content{body.bytes};
+  call.may_upgrade = request.tunnel != nullptr;
   call.origin = {.exchange = &exchange, .settings = &settings};
   call.origin.is_secure = exchange.entrance() == http::Entrance::secure_site;
 

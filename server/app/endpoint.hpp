@@ -28,6 +28,11 @@ class Tally {
 
 /// One declared route.
 struct Endpoint {
+  /// Why a body of this size is refused; empty if it is not.
+  [[nodiscard]] std::string check_body(std::uint64_t bytes) const;
+  /// The most of a body, or of a WebSocket's message, that may be held in memory.
+  [[nodiscard]] std::uint64_t loadable_bytes() const noexcept;
+
   std::string name;  ///< "GET /notes/{id}"
   std::string method;
   Handler handler;

@@ -27,7 +27,7 @@ std::optional<std::string> join_fields(const http::Request& request, std::string
   const std::string_view separator = http::equal_ignoring_case(name, "Cookie") ? "; " : ", ";
   std::optional<std::string> joined;
   for (const http::Field& field : request.fields) {
-    if (http::equal_ignoring_case(field.name, name)) (joined ? *joined += separator : joined.emplace()) += field.value;
+    if (http::equal_ignoring_case(field.name, name)) (joined ? * joined += separator : joined.emplace()) += field.value;
   }
   return joined;
 }

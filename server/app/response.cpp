@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <array>
 
@@ -42,6 +43,7 @@ void set_body(detail::Call& call, std::string body, std::string_view type_line) 
 
 Response& Response::status(int code) {
   if (code < 200 || code > 599) throw std::invalid_argument{fmt::format("the status {} is not from 200 to 599", code)};
+  if (call_.status == 101) call_.drop_body();
   call_.status = code;
   return *this;
 }
@@ -69,13 +71,14 @@ Response& Response::cookie(std::string_view name, std::string_view value, const 
   }
   static constexpr std::array same_site_names{"Lax", "Strict", "None"};
   // RFC 6265's cookie-octet, less the percent sign.
-  std::string line = fmt::format("{}={}; Path={}; SameSite={}", name,
-                                 detail::percent_encode(value, "!#$&'()*+-./:<=>?@[]^_`{|}~"), options.path,
-                                 same_site_names.at(static_cast<std::size_t>(options.same_site)));
+  std::string line =
+      fmt::format("{}={}; Path={}; SameSite={}", name, detail::percent_encode(value, "!#$&'()*+-./:<=>?@[]^_`{|}~"),
+                  options.path, same_site_names.at(static_cast<std::size_t>(options.same_site)));
   if (!options.domain.empty()) line.append("; Domain=").append(options.domain);
   if (options.max_age) line += fmt::format("; Max-Age={}", options.max_age->count());
   if (options.http_only) line += "; HttpOnly";
-  if (options.secure || call_.origin.is_secure || options.same_site == CookieOptions::SameSite::none) line += "; Secure";
+  if (options.secure || call_.origin.is_secure || options.same_site == CookieOptions::SameSite::none)
+    line += "; Secure";
   return add_header("Set-Cookie", line);
 }
 
@@ -97,6 +100,15 @@ void Response::send(const Content& content, std::string_view content_type) {
   send(std::string{}, content_type);
   os::Descriptor file{os::checked(::fcntl(content.descriptor_, F_DUPFD_CLOEXEC, 0), "cannot keep a request's body")};
   call_.file_reply = {std::move(file), content.offset_, content.size_};
+}
+
+void Response::file(const std::string& path, std::string_view content_type) {
+  os::Descriptor opened{::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+  if (!opened && errno != ENOENT && errno != ENOTDIR) os::throw_errno("cannot open " + path);
+  struct stat found {};
+  if (!opened || ::fstat(opened.get(), &found) != 0 || !S_ISREG(found.st_mode)) throw HttpError{404};
+  send(std::string{}, content_type);
+  call_.file_reply = {std::move(opened), 0, static_cast<std::uint64_t>(found.st_size)};
 }
 
 void Response::redirect(std::string_view location, int code) {

@@ -11,7 +11,7 @@
 namespace headroom::detail {
 namespace {
 
-/// The part of this thread's balance that is not the app's doing.
+/// The part of this thread's balance that is not the app's doing, or has been counted.
 thread_local std::int64_t own_bytes = 0;
 
 std::int64_t app_bytes() noexcept {
@@ -19,26 +19,6 @@ std::int64_t app_bytes() noexcept {
 }
 
 }  // namespace
-
-void Tally::add(std::uint64_t calls, std::int64_t kept_bytes) noexcept {
-  static std::atomic<std::size_t> thread_count{0};
-  thread_local const std::size_t thread_number = thread_count++;
-  Shard& shard = shards_[thread_number % shards_.size()];
-  shard.calls.fetch_add(calls, std::memory_order_relaxed);
-  if (kept_bytes != 0) shard.kept_bytes.fetch_add(kept_bytes, std::memory_order_relaxed);
-}
-
-std::uint64_t Tally::calls() const noexcept {
-  std::uint64_t sum = 0;
-  for (const Shard& shard : shards_) sum += shard.calls;
-  return sum;
-}
-
-std::int64_t Tally::kept_bytes() const noexcept {
-  std::int64_t sum = 0;
-  for (const Shard& shard : shards_) sum += shard.kept_bytes;
-  return sum;
-}
 
 AppScope::AppScope(const Endpoint& endpoint, std::uint64_t calls) noexcept
     : endpoint_{endpoint},
@@ -48,7 +28,9 @@ AppScope::AppScope(const Endpoint& endpoint, std::uint64_t calls) noexcept
 
 AppScope::~AppScope() {
   daemon::running_route = outer_route_;
-  endpoint_.tally.add(calls_, app_bytes() - start_bytes_);
+  const std::int64_t kept_bytes = app_bytes() - start_bytes_;
+  endpoint_.tally.add(calls_, kept_bytes);
+  own_bytes += kept_bytes;  // Or a scope around this one would count them again.
 }
 
 OwnScope::OwnScope() noexcept : start_bytes_{app_bytes()} {}

@@ -1,7 +1,6 @@
-#include <headroom/value.hpp>
-
 #include <boost/beast/websocket/detail/utf8_checker.hpp>
 #include <fmt/core.h>
+#include <headroom/value.hpp>
 
 #include "server/http/fields.hpp"
 

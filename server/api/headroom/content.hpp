@@ -30,7 +30,8 @@ class Content {
   /// A copy of all of it on the heap. Check size() first.
   [[nodiscard]] std::string load() const;
 
-  /// Makes or replaces a file, which appears whole or not at all, and is on the disk when this returns.
+  /// Makes or replaces a file that only its owner can read. It appears whole or not at all, and is on the disk when
+  /// this returns, so call it from a blocking() route.
   void save_as(const std::string& path) const;
 
  private:

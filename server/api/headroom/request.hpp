@@ -14,6 +14,7 @@ namespace headroom {
 namespace detail {
 class Call;
 }
+class JsonValue;
 
 /// A request that has arrived whole. It and the views that it returns are valid until the handler returns.
 class Request {
@@ -48,6 +49,17 @@ class Request {
   /// A cookie, decoded as Response::cookie() encodes it.
   [[nodiscard]] Value cookie(std::string_view name) const;
 
+  /// The first field of this name in a URL-encoded or multipart form. Throws a 415 for another kind of body.
+  [[nodiscard]] Value form(std::string_view name) const;
+  /// Every form field of this name, in order.
+  [[nodiscard]] std::vector<Value> form_all(std::string_view name) const;
+  /// The first file of this name in a multipart form. Throws a 400 if there is none.
+  [[nodiscard]] Upload upload(std::string_view name) const;
+  /// Every file of this name. Empty if the user chose none, or the body is not a multipart form.
+  [[nodiscard]] std::vector<Upload> uploads(std::string_view name) const;
+
+  /// Parses body(), anew at each call. Throws a 415 unless it is labelled as JSON. Needs <headroom/json.hpp>.
+  [[nodiscard]] JsonValue json() const;
   /// The whole body in memory. Throws a 413 if it is over 2 MiB, unless Route::max_body() allows more.
   [[nodiscard]] std::string_view body() const;
   /// The body, of any size, without loading it.

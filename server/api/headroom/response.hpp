@@ -2,11 +2,14 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include <headroom/content.hpp>
+#include <headroom/live.hpp>
+#include <nlohmann/json_fwd.hpp>
 
 namespace headroom {
 
@@ -26,6 +29,10 @@ struct CookieOptions {
   bool secure = false;                            ///< Marked Secure even if this request did not use TLS.
   SameSite same_site = SameSite::lax;             ///< `none` implies `secure`.
 };
+
+/// Appends the next part of a streamed reply to `chunk`, which starts empty, and returns whether more will follow.
+/// If it appends nothing and returns true, it is asked again in 100 ms.
+using Producer = std::function<bool(std::string& chunk)>;
 
 /// The reply, which is sent after the handler and all middleware have returned. It starts as an empty 200.
 /// Of the calls that set a body, the last one counts.
@@ -54,12 +61,25 @@ class Response {
   void text(std::string body);
   /// Answers with UTF-8 HTML. Pass other people's text through escape_html() first.
   void html(std::string body);
+  /// Answers with JSON, in which bytes that are not UTF-8 become U+FFFD. Needs <headroom/json.hpp>.
+  void json(const nlohmann::json& value);
   /// Answers with any bytes.
   void send(std::string body, std::string_view content_type);
   /// Answers with the request's body or a part of it, without loading it.
   void send(const Content& content, std::string_view content_type);
+  /// Answers with a file, without loading it. `path` is trusted: never build it from what the client sent. Throws a
+  /// 404 if there is no such regular file.
+  void file(const std::string& path, std::string_view content_type);
   /// Sends the client elsewhere; with 303 it GETs `location`. Bytes that a URL cannot hold are percent-encoded.
   void redirect(std::string_view location, int code = 303);
+
+  /// Answers with what `producer` makes, which is called only as fast as the client reads. It outlives the handler, so
+  /// it must capture by value. If it throws, or a restart comes first, the client sees that the transfer failed.
+  void stream(std::string_view content_type, Producer producer);
+  /// Answers with server-sent events. What is sent before the handler returns is queued.
+  EventStream events();
+  /// Accepts a WebSocket. Throws a 426 if the client did not ask for one, and a 403 if another site's page did.
+  WebSocket websocket(WebSocketOptions options);
 
  private:
   detail::Call& call_;

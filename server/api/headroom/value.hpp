@@ -12,6 +12,14 @@
 
 namespace headroom {
 
+namespace detail {
+template <class T>
+std::string whole_number_rule() {
+  using Limits = std::numeric_limits<T>;
+  return "must be a whole number from " + std::to_string(Limits::min()) + " to " + std::to_string(Limits::max());
+}
+}  // namespace detail
+
 /// Throw this to refuse a request. The client gets the status and the message, and nothing is logged.
 class HttpError : public std::runtime_error {
  public:
@@ -54,9 +62,7 @@ class Value {
       const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
       const bool is_finite = number >= Limits::lowest() && number <= Limits::max();
       if (error == std::errc{} && end == digits.data() + digits.size() && is_finite) return number;
-      if constexpr (Limits::is_integer) {
-        reject("must be a whole number from " + std::to_string(Limits::min()) + " to " + std::to_string(Limits::max()));
-      }
+      if constexpr (Limits::is_integer) reject(detail::whole_number_rule<T>());
       reject("must be a number");
     } else {
       return T{text()};
