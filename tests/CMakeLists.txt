@@ -11,7 +11,7 @@ foreach(module IN LISTS modules)
   # Optimising the tests themselves would double the build's time and check nothing more.
   target_compile_options(test-${module} PRIVATE -O0)
   target_link_libraries(test-${module} PRIVATE headroom_${module} headroom_api GTest::gtest_main)
-  add_test(NAME ${module} COMMAND test-${module})
+  add_test(NAME ${module} COMMAND test-${module} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
 
 # Programs on the library that the end-to-end tests drive.

@@ -71,8 +71,9 @@ class ViewParser final : public beast::http::basic_parser<IsRequest> {
 
   void on_field_impl(beast::http::field known, Text name, Text value_text, error_code& /*error*/) override {
     const std::string_view value = value_text;
-    // Beast joins the lines of a folded field in a buffer of its own.
-    const bool is_folded = std::less{}(value.data(), text_.begin()) || std::less{}(text_.end(), value.data());
+    // Beast skips a fold that comes before the value, and joins other folded lines in a buffer of its own.
+    const bool is_folded = std::less{}(value.data(), text_.begin()) || std::less{}(text_.end(), value.data()) ||
+                           std::find(name.end(), value.data(), '\n') != value.data();
     if (is_folded) return refuse(400, "A field is folded over several lines.");
     if (fields_.size() == fields_max_) return refuse(431, "It has more fields than the server's limit.");
     fields_.push_back({name, value});

@@ -19,7 +19,7 @@ BUILD = ROOT / os.environ.get("E2E_BUILD", "build/release")
 SANITIZED = BUILD.name in ("asan", "tsan")
 KIB = 1024
 MIB = 1024 * KIB
-PATIENCE = 60
+PATIENCE = float(os.environ.get("E2E_PATIENCE", 60))
 
 
 def binary(name):

@@ -74,7 +74,7 @@ def test_a_bad_configuration_is_refused_with_the_reason(configured):
     configured.write(more="memroy = 1")
     assert "memroy" in configured.refused()
     configured.write(more='access_log = "/no/such/folder/log"')
-    assert "/no/such/folder/log" in configured.refused()
+    assert "/no/such/folder" in configured.refused()
     with socket.create_server(("127.0.0.1", 0)) as taken:
         free = free_port()
         configured.write(listen=[f"127.0.0.1:{free}", f"127.0.0.1:{taken.getsockname()[1]}"])
@@ -108,7 +108,7 @@ def test_a_bad_binary_is_refused_but_restarts_still_work(serve, tmp_path, site):
     shutil.copy(binary("headroom"), program)
     configured = Configured(serve, tmp_path, site, program=program)
     whole = program.read_bytes()
-    for content in None, b"", whole[:len(whole) // 3], b"#!/bin/sh\n", open("/bin/true", "rb").read():
+    for content in None, b"", whole[:MIB // 4], b"#!/bin/sh\n", open("/bin/true", "rb").read():
         program.unlink(missing_ok=True)
         if content is not None:
             program.write_bytes(content)

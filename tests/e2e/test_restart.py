@@ -67,12 +67,12 @@ def leak_until_restart(server, way):
 @pytest.mark.parametrize("cause", [pytest.param("signal", marks=pytest.mark.sanitized), "new", "malloc"])
 def test_long_transfers_outlive_twenty_restarts(serve, site, https, streams, cause):
     content = random.randbytes(MIB) * 100
-    (site / "big").write_bytes(content)
+    (site / "large").write_bytes(content)
     server = serve(site, *https, *streams, program=LEDGER)
     reply = bytes(range(251)) * 4000
     transfers = []
     for tls in False, True:
-        transfers += [Download(server.connect(tls), "/big", content),
+        transfers += [Download(server.connect(tls), "/large", content),
                       Download(server.connect(tls), f"/big?bytes={len(reply)}", reply),
                       Upload(server.connect(tls), "/upstream", content[:5 * MIB]),
                       Upload(server.connect(tls), "/checksum", content[:5 * MIB]),
@@ -91,9 +91,9 @@ def test_long_transfers_outlive_twenty_restarts(serve, site, https, streams, cau
 
 
 def test_a_finisher_does_not_keep_the_leak(serve, site):
-    (site / "big").write_bytes(bytes(30 * MIB))
+    (site / "large").write_bytes(bytes(30 * MIB))
     server = serve(site, program=LEDGER)
-    download = Download(server.connect(), "/big", bytes(30 * MIB))
+    download = Download(server.connect(), "/large", bytes(30 * MIB))
     leak_until_restart(server, "malloc")
     assert 0 < proc_bytes(descendants(server.pid)[0], "smaps_rollup", "Anonymous") < 3 * MIB
     download.finish()
