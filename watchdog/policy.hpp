@@ -14,8 +14,9 @@ namespace headroom::watchdog {
 struct Tenant {
   std::uint64_t retained_bytes = 0;
   std::uint64_t start_bytes = 0;
-  std::optional<std::uint64_t> limit_bytes;
-  bool may_restart = true;  ///< False while it is starting, being replaced or backing off.
+  std::optional<std::uint64_t> limit_bytes;  ///< A threshold of its own.
+  bool may_restart = true;                   ///< False while it is starting, being replaced or backing off.
+  bool may_sleep = false;                    ///< It is idle, and has opted in.
 
   [[nodiscard]] std::uint64_t growth_bytes() const noexcept {
     return retained_bytes > start_bytes ? retained_bytes - start_bytes : 0;
@@ -50,6 +51,7 @@ struct Action {
     reclaim,
     restart_daemon,
     recycle_app,
+    put_app_to_sleep,
     shed,
     end_finisher,
     refuse_requests,
@@ -63,8 +65,14 @@ struct Action {
   std::chrono::milliseconds stalled_for{};  ///< For shed: spare connections that have moved more recently.
 };
 
+/// The size past which an app with a limit is recycled: that limit, or more if even a fresh start is past it.
+[[nodiscard]] std::optional<std::uint64_t> own_threshold_bytes(const Tenant& app) noexcept;
+
 /// `--min-free`, or less if even a fresh start would be past that.
 [[nodiscard]] std::int64_t threshold_bytes(const Sample& now) noexcept;
+
+/// How soon the apps must be sampled again, since they raise no alarm: before they could have used up their room.
+[[nodiscard]] std::chrono::milliseconds time_to_next_sample(const Sample& now, bool apps_are_busy) noexcept;
 
 /// Chooses the watchdog's next step, after which it samples and asks again. Pure: it reads no clock and touches no
 /// process.

@@ -19,10 +19,12 @@ using Clock = std::chrono::steady_clock;
 using alloc::Account;
 using config::format_size;
 
-/// While memory is short, and for an app, which has no alarm of its own.
+/// While requests are being refused.
 constexpr auto urgent_interval = 50ms;
 constexpr auto report_interval = 100ms;
 constexpr std::chrono::seconds back_off_max = 60s;
+/// An app that is short of memory again this soon after collecting its garbage is recycled without being asked again.
+constexpr auto relief_life = 1s;
 
 std::string size_of(std::int64_t bytes) {
   return format_size(std::max<std::int64_t>(bytes, 0));
@@ -59,7 +61,7 @@ class Watchdog::State {
         alarm_{context, alloc::alarm_descriptor()},
         start_bytes_{retained_bytes(alloc::measure())} {
     if (carried.is_object()) {
-      history_.has_warned = carried.value("has_warned", false);
+      history_.has_warned = carried.value("warned_at_cap_bytes", std::uint64_t{0}) == settings.memory_bytes;
       back_off_ = std::chrono::seconds{carried.value("back_off_seconds", 0)};
       earliest_restart_ = Clock::now() + back_off_;
     }
@@ -80,7 +82,8 @@ class Watchdog::State {
   }
 
   [[nodiscard]] nlohmann::json hand_over() const {
-    return {{"has_warned", history_.has_warned}, {"back_off_seconds", back_off_.count()}};
+    return {{"warned_at_cap_bytes", history_.has_warned ? settings_.memory_bytes : 0},
+            {"back_off_seconds", back_off_.count()}};
   }
 
  private:
@@ -115,9 +118,11 @@ class Watchdog::State {
   }
 
   [[nodiscard]] Clock::duration next_delay(const Sample& now) const {
-    const bool is_near = !now.apps.empty() && now.free_bytes < 3 * now.min_free_bytes;
-    const bool is_urgent = is_near || history_.is_refusing;
-    return is_urgent ? std::min<Clock::duration>(urgent_interval, settings_.watch_interval) : settings_.watch_interval;
+    const bool are_busy = std::ranges::any_of(snapshot_.apps, [](const report::App& app) {
+      return app.is_busy || (app.used_bytes > 0 && app.state != "running");
+    });
+    return std::min({settings_.watch_interval, time_to_next_sample(now, are_busy),
+                     history_.is_refusing ? urgent_interval : settings_.watch_interval});
   }
 
   Sample sample() {
@@ -137,7 +142,8 @@ class Watchdog::State {
                .daemon = {retained_bytes(memory), start_bytes_, std::nullopt, time >= earliest_restart_}};
     for (const report::App& app : snapshot_.apps) {
       const std::uint64_t start = app.start_bytes > 0 ? app.start_bytes : app.used_bytes;
-      now.apps.push_back({app.used_bytes, start, app.limit_bytes, app.state == "running"});
+      now.apps.push_back(
+          {app.used_bytes, start, app.recycle_bytes, app.state == "running", app.may_sleep && !app.is_busy});
     }
     return now;
   }
@@ -156,7 +162,10 @@ class Watchdog::State {
         restart(now);
         return false;
       case recycle_app:
-        recycle(snapshot_.apps.at(action.app), now);
+        recycle(action.app, now);
+        return false;
+      case put_app_to_sleep:
+        supervisor_.put_one_to_sleep();
         return false;
       case shed:
         history_.tried = history_.tried < Tried::shedding_stalled ? Tried::shedding_stalled : Tried::shedding_slow;
@@ -189,6 +198,15 @@ class Watchdog::State {
     history_.has_warned = true;
     const auto cap = static_cast<std::int64_t>(settings_.memory_bytes);
     const std::int64_t needed = cap - now.fresh_free_bytes();
+    const auto largest = std::ranges::max_element(snapshot_.apps, {}, &report::App::start_bytes);
+    if (largest != snapshot_.apps.end() && largest->start_bytes > now.daemon.start_bytes) {
+      const std::int64_t others = needed - static_cast<std::int64_t>(largest->start_bytes);
+      return log::warning(
+          "\"{}\" needs {} just to start, but --memory {} leaves it {}. If it grows, its restarts will back off. "
+          "Give it at least --memory {}M.",
+          largest->name, format_size(largest->start_bytes), size_of(cap), size_of(cap - now.min_free_bytes - others),
+          needed * 3 / 2 / config::mebibyte + 1);
+    }
     log::warning(
         "a fresh start already uses {}, but --memory {} with --min-free {} allows {}. Restarts will back off. "
         "Give it at least --memory {}M.",
@@ -209,21 +227,26 @@ class Watchdog::State {
     earliest_restart_ = Clock::now() + back_off_;
   }
 
-  /// The app gets one chance to collect its garbage first.
-  void recycle(const report::App& app, const Sample& now) {
-    if (is_relieving_) return;
-    if (!std::exchange(was_relieved_, false)) {
-      is_relieving_ = true;
+  /// The app gets one chance to collect its garbage first, for as long as there is room to wait.
+  void recycle(std::size_t index, const Sample& now) {
+    const std::int64_t threshold = threshold_bytes(now);
+    if (now.free_bytes >= threshold - now.min_free_bytes / 2 && Clock::now() >= relieved_ + relief_life) {
+      if (std::exchange(is_relieving_, true)) return;
       return supervisor_.relieve([this] {
         is_relieving_ = false;
-        was_relieved_ = true;
+        relieved_ = Clock::now();
         look_in(0ms);
       });
     }
-    supervisor_.recycle(app.name,
-                        fmt::format("it grew from {} to {}, leaving {} free", format_size(app.start_bytes),
-                                    format_size(app.used_bytes), size_of(now.free_bytes)),
-                        [](const std::string& /*error*/) {});
+    const report::App app = snapshot_.apps.at(index);
+    const bool is_short = now.free_bytes < threshold;
+    const bool is_cramped = is_short ? threshold < now.min_free_bytes : app.start_bytes >= app.recycle_bytes;
+    supervisor_.recycle(
+        app.name,
+        fmt::format("it grew from {} to {}, {}", format_size(app.start_bytes), format_size(app.used_bytes),
+                    is_short ? fmt::format("leaving {} free", size_of(now.free_bytes))
+                             : fmt::format("past its own threshold of {}", format_size(app.recycle_bytes.value_or(0)))),
+        {}, is_cramped ? apps::Motive::cramped_growth : apps::Motive::growth);
   }
 
   const config::Settings& settings_;
@@ -240,8 +263,8 @@ class Watchdog::State {
   std::chrono::seconds back_off_{0};
   Clock::time_point earliest_restart_;
   Clock::time_point next_report_;
+  Clock::time_point relieved_;
   bool is_relieving_ = false;
-  bool was_relieved_ = false;
 };
 
 Watchdog::Watchdog(asio::io_context& context, const config::Settings& settings, Ward& ward,

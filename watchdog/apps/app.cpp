@@ -21,8 +21,8 @@ constexpr auto room_poll = 20ms;
 /// Streams are left open while requests drain, but not for long: on a one-worker app those are stuck behind them.
 constexpr auto streams_kept_max = 1s;
 constexpr auto streams_farewell_max = 250ms;
-/// A copy that has had no request yet is still starting, as far as its size goes: its other workers may be loading.
-constexpr auto settling_max = 3s;
+/// A copy that outgrows its room this soon, with no request, was still starting: its other workers were loading.
+constexpr auto settling_max = 1s;
 constexpr auto busy_for = 1s;
 
 std::string duration_text(Clock::duration duration) {
@@ -41,8 +41,9 @@ App::App(Estate& estate, config::App settings, AppState carried)
     : estate_{estate},
       settings_{std::move(settings)},
       state_{std::move(carried)},
-      gate_{std::make_shared<Gate>(estate.settings.limits.queued_requests,
-                                   estate.surroundings.reporter.tally(settings_.name))},
+      gate_{std::make_shared<Gate>(
+          estate.settings.limits.queued_requests,
+          settings_.command.empty() ? nullptr : &estate.surroundings.reporter.tally(settings_.name))},
       timer_{estate.context, [this] { advance(); }},
       doorbell_{estate.context, gate_->doorbell()} {
   for (const CopyState& inherited : std::exchange(state_.copies, {})) {
@@ -52,12 +53,12 @@ App::App(Estate& estate, config::App settings, AppState carried)
   if (const std::uint64_t fingerprint = launch_fingerprint(settings_); state_.fingerprint != fingerprint) {
     state_.fingerprint = fingerprint;
     state_.last_start_bytes = state_.heap_recycle_bytes = state_.failures = 0;
+    state_.has_warned = false;
     state_.next_start = {};
   }
   state_.is_wanted = state_.is_wanted || !settings_.sleep_after;
 
   if (const Copy* serving = find(Stage::serving); serving != nullptr) {
-    entries_at_promotion_ = UINT64_MAX;
     if (serving->state.fingerprint == state_.fingerprint || settings_.overlap) {
       gate_->open(serving->state.number, serving->socket_address());
     }
@@ -70,6 +71,7 @@ App::App(Estate& estate, config::App settings, AppState carried)
 
 AppState App::state() const {
   AppState whole = state_;
+  whole.repeated_deploys += awaiting_restart_.size();
   for (const auto& copy : copies_) {
     whole.copies.emplace_back(copy->state).unfinished_line = copy->output().unfinished_line();
   }
@@ -101,13 +103,10 @@ report::App App::sample() {
     figures.used_bytes += copy->used_bytes();
     figures.processes.insert(figures.processes.end(), copy->processes().begin(), copy->processes().end());
   }
-  Copy* const serving = find(Stage::serving);
+  const Copy* const serving = find(Stage::serving);
   const Gate::Activity activity = gate_->activity(state_.last_number);
   if (std::exchange(entries_seen_, activity.entries) != activity.entries || activity.calls + activity.streams > 0) {
     state_.last_used = Clock::now();
-  }
-  if (serving != nullptr && activity.entries == entries_at_promotion_ && serving->time_in_stage() < settling_max) {
-    state_.last_start_bytes = serving->state.start_bytes = serving->used_bytes();
   }
   if (has_copies()) {
     const Copy& shown = serving != nullptr ? *serving : *copies_.front();
@@ -142,10 +141,6 @@ bool App::may_sleep() const noexcept {
 bool App::is_idle() const noexcept {
   const Gate::Activity activity = gate_->activity(state_.last_number);
   return activity.calls + activity.streams + gate_->queued() == 0;
-}
-
-Clock::duration App::time_waiting_for_room() const noexcept {
-  return waiting_for_room_since_ ? Clock::now() - *waiting_for_room_since_ : 0s;
 }
 
 void App::advance() {
@@ -219,6 +214,7 @@ void App::tend_serving(Copy& copy) {
   if (successor != nullptr && free_bytes() < static_cast<std::int64_t>(estate_.settings.min_free_bytes / 4)) {
     return retire(copy);
   }
+  warn_if_over_own_limit(copy);
   if (!hang_) hang_.emplace(estate_.context, settings_, copy, timer_);
   if (hang_->has_failed(gate_->activity(copy.state.number))) {
     note_crash(copy, fmt::format("has answered nothing for {}", duration_text(settings_.hang_timeout)));
@@ -266,9 +262,9 @@ void App::start_if_due() {
   gate_->hold();
   state_.is_wanted = state_.is_wanted || gate_->queued() > 0;
   if (!state_.is_wanted) return;
-  if (!waiting_for_room_since_) waiting_for_room_since_ = Clock::now();
+  waiting_since_ = std::min(waiting_since_, Clock::now());
   if (!estate_.make_room_for(*this)) return timer_.ring_by(Clock::now() + room_poll);
-  waiting_for_room_since_.reset();
+  waiting_since_ = Clock::time_point::max();
   start_copy();
 }
 
@@ -293,12 +289,14 @@ void App::promote(Copy& copy) {
   copy.measure();
   const Clock::duration took = copy.time_in_stage();
   Copy* const predecessor = find(Stage::serving);
+  const std::uint64_t entries = gate_->activity(0).entries;
   gate_->open(state_.last_number + 1, copy.socket_address());
   copy.state.number = ++state_.last_number;
   copy.enter(Stage::serving);
   state_.last_start_bytes = copy.state.start_bytes = copy.used_bytes();
   state_.last_used = Clock::now();
-  entries_at_promotion_ = gate_->queued() > 0 ? UINT64_MAX : gate_->activity(0).entries;
+  entries_at_promotion_ = entries;
+  state_.is_wanted = true;
   overlap_has_failed_ = false;
   if (predecessor != nullptr) {
     state_.held_since = Clock::now();
@@ -335,7 +333,12 @@ bool App::has_room_for_two() const noexcept {
 }
 
 void App::recycle(const std::string& reason, Supervisor::Done done, Motive motive) {
+  const bool is_repeated = done && state_.repeated_deploys > 0;
   if (done) awaiting_restart_.push_back(std::move(done));
+  if (is_repeated) {
+    --state_.repeated_deploys;
+    return;
+  }
   if (is_ending_) return end_restart("it is being stopped");
   state_.is_wanted = true;
   wake();
@@ -349,9 +352,12 @@ void App::recycle(const std::string& reason, Supervisor::Done done, Motive motiv
   Copy* const serving = find(Stage::serving);
   if (serving == nullptr) return;
 
+  const Clock::duration served = serving->time_in_stage();
+  if (motive == Motive::growth && served < settling_max && gate_->activity(0).entries == entries_at_promotion_) {
+    motive = Motive::cramped_growth;
+  }
   const bool overlaps = settings_.overlap && settings_.port == 0 && copies_.size() == 1 && !overlap_has_failed_ &&
                         motive != Motive::cramped_growth && has_room_for_two();
-  const Clock::duration served = serving->time_in_stage();
   if (!overlaps) close_gate();  // Before the report is made, since the app grows with each request.
   log::info("recycling \"{}\", because {}", settings_.name, reason);
   begin_restart(reason);

@@ -40,19 +40,23 @@ struct AppState {
   Clock::time_point next_start;
   std::string failure;
 
-  std::uint64_t fingerprint = 0;         ///< Of the settings under which the next two were learned.
+  std::uint64_t fingerprint = 0;         ///< Of the settings under which the next three were learned.
   std::uint64_t last_start_bytes = 0;    ///< What the last copy needed to start.
   std::uint64_t heap_recycle_bytes = 0;  ///< Set once it has died of its runtime's heap limit.
+  bool has_warned = false;               ///< That a fresh copy is already past its own threshold.
 
   bool is_restarting = false;  ///< The reporter awaits note_restart_end().
   Clock::time_point held_since;
   std::uint64_t lost_requests = 0;
+  /// Commands that were waiting for it when the daemon re-executed. Each will ask again, and means the same restart.
+  std::size_t repeated_deploys = 0;
 
   std::vector<CopyState> copies;
 };
 
 class App {
  public:
+  /// An app that a reload has removed has a name and no command.
   App(Estate& estate, config::App settings, AppState carried);
 
   [[nodiscard]] const config::App& settings() const noexcept { return settings_; }
@@ -76,8 +80,8 @@ class App {
   [[nodiscard]] bool is_idle() const noexcept;
   [[nodiscard]] Clock::time_point last_used() const noexcept { return state_.last_used; }
   [[nodiscard]] std::uint64_t last_start_bytes() const noexcept { return state_.last_start_bytes; }
-  /// How long it has been waiting for room to start in.
-  [[nodiscard]] Clock::duration time_waiting_for_room() const noexcept;
+  /// When it began to wait for room to start in, or the end of time.
+  [[nodiscard]] Clock::time_point waiting_since() const noexcept { return waiting_since_; }
 
  private:
   /// Requests wait through a back-off up to this long, and get 503 during a longer one.
@@ -105,6 +109,7 @@ class App {
   void note_crash(const Copy& copy, const std::string& what);
   Clock::duration back_off(Clock::duration served);
   void learn_heap_limit(const Copy& copy);
+  void warn_if_over_own_limit(const Copy& copy);
 
   Estate& estate_;
   const config::App settings_;
@@ -116,10 +121,10 @@ class App {
   std::optional<ReadinessCheck> readiness_;
   std::optional<HangCheck> hang_;
   std::vector<Supervisor::Done> awaiting_restart_;
-  std::optional<Clock::time_point> waiting_for_room_since_;
+  Clock::time_point waiting_since_ = Clock::time_point::max();
   Clock::time_point streams_dismissed_;
   std::uint64_t entries_seen_ = 0;
-  std::uint64_t entries_at_promotion_ = 0;
+  std::optional<std::uint64_t> entries_at_promotion_;
   bool overlap_has_failed_ = false;
   bool is_ending_ = false;
 };

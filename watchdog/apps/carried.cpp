@@ -35,9 +35,11 @@ void visit_members(AppState& app, auto visit) {
   visit("fingerprint", app.fingerprint);
   visit("last_start_bytes", app.last_start_bytes);
   visit("heap_recycle_bytes", app.heap_recycle_bytes);
+  visit("has_warned", app.has_warned);
   visit("is_restarting", app.is_restarting);
   visit("held_since_ns", app.held_since);
   visit("lost_requests", app.lost_requests);
+  visit("repeated_deploys", app.repeated_deploys);
 }
 
 template <class State>

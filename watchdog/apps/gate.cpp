@@ -49,7 +49,7 @@ bool Gate::Pass::is_dismissed() const noexcept {
   return count_ != nullptr && count_ == &lane_->streams.at(copy_ % 2) && gate_->dismissed_copy() >= copy_;
 }
 
-Gate::Gate(std::size_t queue_max, report::RouteTally& tally)
+Gate::Gate(std::size_t queue_max, report::RouteTally* tally)
     : queue_max_{queue_max},
       tally_{tally},
       doorbell_{os::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd")} {

@@ -64,8 +64,8 @@ class Gate {
     std::uint64_t progress = 0;  ///< Grows whenever any copy answers or moves bytes.
   };
 
-  /// It starts by holding requests.
-  Gate(std::size_t queue_max, report::RouteTally& tally);
+  /// It starts by holding requests. `tally` may be null.
+  Gate(std::size_t queue_max, report::RouteTally* tally);
   Gate(const Gate&) = delete;
   Gate& operator=(const Gate&) = delete;
   ~Gate();
@@ -87,7 +87,9 @@ class Gate {
   /// False if the queue is full. The first to join rings the doorbell.
   [[nodiscard]] bool join_queue() noexcept;
   void leave_queue() noexcept { --queued_; }
-  void tally(std::string_view method, std::string_view path) noexcept { tally_.count(method, path); }
+  void tally(std::string_view method, std::string_view path) noexcept {
+    if (tally_ != nullptr) tally_->count(method, path);
+  }
 
   // For the supervisor.
 
@@ -114,7 +116,7 @@ class Gate {
   std::atomic<bool> is_refusing_{false};
   std::atomic<bool> announces_entry_{false};
   const std::size_t queue_max_;
-  report::RouteTally& tally_;
+  report::RouteTally* const tally_;
   os::Descriptor doorbell_;
 
   alignas(64) std::atomic<std::size_t> queued_{0};

@@ -5,6 +5,7 @@
 #include "config/units.hpp"
 #include "log/log.hpp"
 #include "watchdog/apps/app.hpp"
+#include "watchdog/apps/launch.hpp"
 
 namespace headroom::apps {
 namespace {
@@ -43,6 +44,7 @@ void App::end_restart(const std::string& error) {
     const auto pause = std::chrono::floor<std::chrono::microseconds>(Clock::now() - state_.held_since);
     estate_.surroundings.reporter.note_restart_end(settings_.name, pause, state_.lost_requests);
   }
+  state_.repeated_deploys = 0;
   for (const Supervisor::Done& done : std::exchange(awaiting_restart_, {})) {
     done(error.empty() ? error : fmt::format("\"{}\" did not start: {}", settings_.name, error));
   }
@@ -57,6 +59,7 @@ Clock::duration App::back_off(Clock::duration served) {
   wait > held_back_off_max ? gate_->refuse(state_.failure) : gate_->hold();
   // One that may sleep is left to the next request.
   state_.is_wanted = !settings_.sleep_after;
+  if (!state_.is_wanted) end_restart(state_.failure);
   wake();
   return wait;
 }
@@ -79,11 +82,22 @@ void App::note_crash(const Copy& copy, const std::string& what) {
   close_gate();
   hang_.reset();
   state_.failure = "it " + what;
-  log::error("\"{}\" {}. It can start again {}.", settings_.name, what, when(back_off(served)));
-  learn_heap_limit(copy);
   begin_restart(state_.failure);
   state_.lost_requests += calls;
-  if (settings_.sleep_after) end_restart(state_.failure);
+  log::error("\"{}\" {}. It can start again {}.", settings_.name, what, when(back_off(served)));
+  learn_heap_limit(copy);
+}
+
+void App::warn_if_over_own_limit(const Copy& copy) {
+  if (!settings_.memory_bytes) return;
+  const std::uint64_t usable_bytes = usable_part(*settings_.memory_bytes, estate_.settings);
+  if (copy.state.start_bytes < usable_bytes || std::exchange(state_.has_warned, true)) return;
+  log::warning(
+      "\"{}\" needs {} just to start, but its limit of {} leaves it {}. If it grows, its restarts will back off. Give "
+      "it "
+      "at least {}M.",
+      settings_.name, format_size(copy.state.start_bytes), format_size(*settings_.memory_bytes),
+      format_size(usable_bytes), copy.state.start_bytes * 3 / 2 / config::mebibyte + 1);
 }
 
 void App::learn_heap_limit(const Copy& copy) {

@@ -91,6 +91,9 @@ struct Supervisor::State {
   }
 
   bool make_room_for(App& waking) {
+    // First come, first served: else a busy app that has just made way would take its room straight back.
+    if (std::ranges::any_of(apps, [&](const App& app) { return app.waiting_since() < waking.waiting_since(); }))
+      return false;
     // An app that a reload has renamed must not run beside its old self.
     if (std::ranges::any_of(apps, [](const App& app) { return app.is_ending() && app.has_copies(); })) return false;
     if (std::ranges::none_of(apps, [](const App& app) { return app.settings().sleep_after && app.has_copies(); }))
@@ -109,7 +112,7 @@ struct Supervisor::State {
     if (is_settling) return false;
 
     App* victim = longest_unused([](const App& app) { return app.is_idle(); });
-    if (victim == nullptr && waking.time_waiting_for_room() >= patience_for_idleness) {
+    if (victim == nullptr && Clock::now() >= waking.waiting_since() + patience_for_idleness) {
       victim = longest_unused(
           [](const App& app) { return app.find(Stage::serving)->time_in_stage() >= patience_for_idleness; });
     }

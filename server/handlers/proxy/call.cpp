@@ -219,7 +219,10 @@ void Call::accept_reply(const http1::Head& head) {
     clear_timeout();
     if (kind == Reply::Kind::document) limit_wait(reply_check_interval);
     // Events that answer a POST are a result in instalments, which the client cannot ask for again.
-    if (is_tunnel || (kind == Reply::Kind::events && request.method == "GET")) ticket_.become_stream();
+    if (is_tunnel || (kind == Reply::Kind::events && request.method == "GET")) {
+      ticket_.become_stream();
+      reply_->allow_dismissal();
+    }
     if (is_tunnel) {
       outgoing_ = request.tunnel;
       writer_.start({Framing::Kind::until_close});

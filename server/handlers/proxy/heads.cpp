@@ -170,6 +170,8 @@ void write_request_head(const http::Exchange& exchange, const Forwarding& forwar
     batch.add("\r\n");
   } else if (request.body != nullptr) {
     batch.add("Transfer-Encoding: chunked\r\n");
+  } else if (request.version == http::Version::http_2 && (request.method == "POST" || request.method == "PUT")) {
+    batch.add("Content-Length: 0\r\n");  // Some servers answer 411 without it.
   }
   batch.add("\r\n");
 }

@@ -1,5 +1,7 @@
 #include "server/handlers/proxy/reply.hpp"
 
+#include "server/net/worker.hpp"
+
 namespace headroom::handlers {
 namespace {
 
@@ -64,6 +66,7 @@ void Reply::dismiss() noexcept {
 
 Piece Reply::peek(http::Task& consumer) {
   consumer_.unlink();
+  if (may_be_dismissed_ && net::Worker::current().is_stopping()) is_dismissed_ = true;
   const std::uint64_t unfinished_bytes = kind_ == Kind::websocket ? frames_.bytes_within_frame() : offered_.size();
   has_left_ = is_dismissed_ && unfinished_bytes == 0;
   if (has_left_) return farewell_.empty() ? Piece{.kind = Piece::Kind::end} : Piece::of(farewell_, true);

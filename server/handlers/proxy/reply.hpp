@@ -40,6 +40,8 @@ class Reply final : public http::Body {
   void notify(http::Task& owner);
   /// Call at intervals. If the client is too slow for the upstream to be free soon, the rest is read ahead.
   void spill_if_slow(const config::Settings& settings);
+  /// Marks it as a stream that its client will reopen, so that a daemon which is stopping need not wait for it.
+  void allow_dismissal() noexcept { may_be_dismissed_ = true; }
   /// Ends a stream at the next point where its client will understand that it should reconnect.
   void dismiss() noexcept;
 
@@ -61,6 +63,7 @@ class Reply final : public http::Body {
   std::string_view farewell_;  ///< What is unsent of its last words.
   FrameTracker frames_;
   Kind kind_;
+  bool may_be_dismissed_ = false;
   bool is_dismissed_ = false;
   bool has_left_ = false;
 };

@@ -114,10 +114,10 @@ bool Spool::store_in_memory(std::string_view bytes) {
 }
 
 bool Spool::claim_disk(std::uint64_t file_bytes) {
-  if (file_bytes <= claimed_disk_bytes_) return true;
   const std::uint64_t quota = settings_.limits.spill_bytes;
   const bool is_endless = use_ == Use::endless_reply;
   if (quota == 0 || (is_endless && file_bytes > quota / endless_share_divisor)) return false;
+  if (file_bytes <= claimed_disk_bytes_) return true;
 
   struct statfs disk {};
   if (::statfs(settings_.state_dir.c_str(), &disk) != 0) return cannot_spill(settings_, ::strerrordesc_np(errno));
