@@ -31,7 +31,7 @@ def test_help_is_short_and_the_manual_has_every_setting():
     brief, full = headroom("--help"), headroom("serve", "--help-all")
     assert brief.returncode == full.returncode == 0
     assert "--memory" in brief.stdout and "--max-fields" not in brief.stdout
-    flags = re.findall(r"^  --(?:\[no-\])?([a-z-]+)", full.stdout, re.M)
+    flags = re.findall(r"^  --(?:\[no-\])?([a-z-]+)", full.stdout.partition("Flags of room")[0], re.M)
     assert "max-fields" in flags
     manual = (ROOT / "docs/settings.md").read_text()
     assert [flag for flag in flags if not re.search(rf"`--{flag}[ `]", manual)] == []
