@@ -18,8 +18,6 @@ constexpr auto goodbye_max = 2s;
 constexpr auto linger_max = 2s;
 /// How soon one more request is begun for a client that is not reading.
 constexpr auto stalled_ramp_interval = 1s;
-/// What a full allowance of proxied requests may take.
-constexpr std::size_t ramp_room_bytes = 2 * config::mebibyte;
 /// Input is decoded in slices, so that a flood of frames is stopped before its answers pile up.
 constexpr std::size_t slice_bytes = 4 * 1024;
 /// One TLS record. What the socket refuses of a batch must be kept.
@@ -131,9 +129,11 @@ class Connection final : public net::Connection, Carrier {
     if (!session_.has_waiting_requests()) return;
     bool has_output = stream().has_unsent();
     session_.for_each_begun([&](const RequestStream& request) { has_output = has_output || request.has_output(); });
-    const bool is_stalled = has_output && stream().moved_bytes() - moved_bytes_at_ramp_ < batch_bytes;
-    session_.raise_allowance(is_stalled || !alloc::has_room_for(ramp_room_bytes) ? 1 : session_.allowance());
-    if (is_stalled) start_ramp(stalled_ramp_interval);
+    if (!has_output || stream().moved_bytes() - moved_bytes_at_ramp_ >= batch_bytes) {
+      return session_.admission().allow_twice_as_many();
+    }
+    session_.admission().allow_one_more();
+    start_ramp(stalled_ramp_interval);
   }
 
   [[nodiscard]] Wait present_wait() const noexcept {

@@ -77,7 +77,7 @@ void RequestStream::consume(std::size_t count) {
   wake();
 }
 
-void RequestStream::begin() {
+void RequestStream::begin(Admission& admission) {
   std::string_view fault;
   try {
     exchange_ = Exchange::open(*this, http::Entrance::secure_site);
@@ -88,7 +88,6 @@ void RequestStream::begin() {
     exchange_->refuse(Refusal::memory);
     return advance();
   }
-  carrier_.on_progress();
 
   http::Request& request = exchange_->request;
   if (input_ == Input::ended && total_bytes_ > 0) request.body_bytes = total_bytes_;
@@ -108,7 +107,16 @@ void RequestStream::begin() {
   } else if (input_ != Input::too_large) {
     exchange_->begin();
   }
+  if (exchange_->state() == Exchange::State::handling) {
+    claim_.emplace(admission);
+    set_timeout(Admission::Claim::lifetime);
+  }
   advance();
+}
+
+void RequestStream::time_out() {
+  claim_.reset();
+  carrier_.on_output();
 }
 
 void RequestStream::run() {

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "server/http/exchange.hpp"
+#include "server/http2/admission.hpp"
 #include "server/http2/head.hpp"
 #include "server/http2/library.hpp"
 
@@ -17,7 +19,7 @@ class Carrier {
   [[nodiscard]] virtual const os::IpAddress& client_ip() noexcept = 0;
   /// The session has frames to send.
   virtual void on_output() noexcept = 0;
-  /// A request has begun or ended, or the client has been sent all that there is of a response.
+  /// A request has arrived or ended, or the client has been sent all that there is of a response.
   virtual void on_progress() noexcept = 0;
   /// The session was refused memory and cannot go on. Only wakes the driver.
   virtual void on_failure() noexcept = 0;
@@ -39,7 +41,7 @@ class RequestStream final : public http::Task, public http::Link<RequestStream>,
   void receive_end() noexcept;
 
   /// Hands the request to a handler. Until then it has had no effect, and costs little more than its text.
-  void begin();
+  void begin(Admission& admission);
   [[nodiscard]] http::Exchange* exchange() const noexcept { return exchange_.get(); }
 
   /// The last frame of the response has gone.
@@ -61,6 +63,7 @@ class RequestStream final : public http::Task, public http::Link<RequestStream>,
   enum class Continue : std::uint8_t { no, expected, due };
 
   void run() override;
+  void time_out() override;
   void fail(const std::exception& error) noexcept override;
   void on_exchange_changed() noexcept override { wake(); }
   const os::IpAddress& peer() noexcept override { return carrier_.client_ip(); }
@@ -81,6 +84,7 @@ class RequestStream final : public http::Task, public http::Link<RequestStream>,
   std::size_t released_bytes_ = 0;  ///< Consumed, and not yet given back to the client's window.
   std::uint64_t total_bytes_ = 0;
   http::Waker consumer_;
+  std::optional<Admission::Claim> claim_;
   std::int32_t id_;
   Input input_ = Input::open;
   Output output_ = Output::none;

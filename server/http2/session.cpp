@@ -111,8 +111,8 @@ void Session::begin_requests() {
   while (has_requests_to_begin()) {
     RequestStream& stream = *waiting_.pop_front();
     begun_.push_back(stream);
-    ++begun_count_;
-    stream.begin();
+    admission_.note_begun();
+    stream.begin(admission_);
   }
 }
 
@@ -180,7 +180,10 @@ int Session::on_frame_received(const nghttp2_frame* frame) {
   if (frame->hd.type == NGHTTP2_RST_STREAM) count_reset();
   if (frame->hd.type == NGHTTP2_PING && has_flag(frame->hd, NGHTTP2_FLAG_ACK) && has_begun_goodbye_) end_goodbye();
   if (RequestStream* const stream = find(frame->hd.stream_id)) {
-    if (is_request_head(*frame)) waiting_.push_back(*stream);
+    if (is_request_head(*frame)) {
+      waiting_.push_back(*stream);
+      carrier_.on_progress();
+    }
     if (ends_stream(frame->hd)) stream->receive_end();
   }
   return 0;
@@ -195,7 +198,7 @@ int Session::on_frame_sent(const nghttp2_frame* frame) {
   if (RequestStream* const stream = ends_stream(frame->hd) ? find(frame->hd.stream_id) : nullptr) {
     stream->on_response_sent();
     if (net_resets_ > 0) --net_resets_;
-    raise_allowance(1);
+    admission_.allow_one_more();
     carrier_.on_progress();
   }
   return 0;
@@ -205,7 +208,7 @@ int Session::on_stream_closed(std::int32_t id, std::uint32_t /*error*/) {
   const std::unique_ptr<RequestStream> stream{find(id)};
   if (!stream) return 0;
   nghttp2_session_set_stream_user_data(session_.get(), id, nullptr);
-  if (stream->exchange() != nullptr) --begun_count_;
+  if (stream->exchange() != nullptr) admission_.note_closed();
   const std::size_t unreleased = stream->unreleased_bytes();
   return unreleased > 0 ? checked(nghttp2_session_consume_connection(session_.get(), unreleased)) : 0;
 }

@@ -10,9 +10,6 @@
 
 namespace headroom::http2 {
 
-/// RFC 9113 6.5.2 recommends no fewer, and clients assume as many until they are told.
-inline constexpr std::uint32_t streams_max = 100;
-
 /// The protocol's side of a connection: bytes in, frames out, and the streams between. It does no I/O and keeps no
 /// time. After an exception it can only be destroyed.
 class Session {
@@ -30,13 +27,11 @@ class Session {
   /// Valid until any session on this worker is called. Empty if there is nothing that may be sent.
   [[nodiscard]] std::string_view next_frame();
 
-  /// Hands waiting requests to their handlers, up to an allowance that each finished request raises by one. So a client
-  /// that asks for a hundred things and reads none ties up few files and few of an app's connections.
+  /// Hands waiting requests to their handlers, as far as admission() lets it.
   void begin_requests();
   [[nodiscard]] bool has_waiting_requests() const noexcept { return !waiting_.empty(); }
-  [[nodiscard]] bool has_requests_to_begin() const noexcept { return !waiting_.empty() && begun_count_ < allowance_; }
-  [[nodiscard]] std::uint32_t allowance() const noexcept { return allowance_; }
-  void raise_allowance(std::uint32_t more) noexcept { allowance_ = std::min(allowance_ + more, streams_max); }
+  [[nodiscard]] bool has_requests_to_begin() const noexcept { return !waiting_.empty() && admission_.admits_another(); }
+  [[nodiscard]] Admission& admission() noexcept { return admission_; }
 
   /// RFC 9113 6.8: asks the client to open no more streams. Those that are on their way are still served, until a PING
   /// has come back behind them or end_goodbye() is called.
@@ -54,8 +49,6 @@ class Session {
   void for_each_begun(auto visit) const noexcept { begun_.for_each(visit); }
 
  private:
-  static constexpr std::uint32_t first_allowance = 16;
-
   template <auto Member>
   struct Callback;
   static Handle<nghttp2_session_callbacks> new_callbacks();
@@ -81,8 +74,7 @@ class Session {
   mutable http::Chain<RequestStream> begun_;
   std::exception_ptr failure_;  ///< Thrown in a callback.
   std::optional<std::int32_t> last_served_id_;
-  std::uint32_t begun_count_ = 0;
-  std::uint32_t allowance_ = first_allowance;
+  Admission admission_;
   std::uint32_t net_resets_ = 0;
   std::uint32_t block_frames_ = 0;
   bool has_preface_ = false;

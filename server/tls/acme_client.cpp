@@ -82,7 +82,8 @@ pid_t start_acme_client(const config::Settings& settings, const std::string& dom
       ::open(folders.output.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600), "cannot open " + folders.output)};
   apps::Launch launch{.arguments = {"dehydrated", "--cron", "--accept-terms", "--no-lock", "--config", folders.config,
                                     "--domain", domain},
-                      .folder = folders.run};
+                      .folder = folders.run,
+                      .stop_timeout = std::chrono::seconds{1}};
   for (char** variable = environ; *variable != nullptr; ++variable) launch.environment.emplace_back(*variable);
   return apps::start_keeper(launch, output.get());
 }
