@@ -1,5 +1,7 @@
 // What the watchdog and the admin pages ask of the daemon.
 
+#include <sys/wait.h>
+
 #include <boost/asio/post.hpp>
 
 #include "config/units.hpp"
@@ -25,6 +27,19 @@ void mention_jump_of_clock() {
                jump > 0s ? "forward" : "back", config::format_duration(abs(jump)));
 }
 
+/// A container's first process inherits every orphan. Each child of Headroom's own is reaped at once by its owner, so
+/// one that has been dead for a while is an orphan.
+void reap_orphans() noexcept {
+  static pid_t last_seen = 0;
+  static http::Clock::time_point since;
+  siginfo_t dead{};
+  while (::waitid(P_ALL, 0, &dead, WEXITED | WNOHANG | WNOWAIT) == 0 && dead.si_pid != 0) {
+    if (std::exchange(last_seen, dead.si_pid) != dead.si_pid) since = http::Clock::now();
+    if (http::Clock::now() - since < std::chrono::milliseconds{500}) return;
+    ::waitpid(std::exchange(dead.si_pid, 0), nullptr, 0);
+  }
+}
+
 }  // namespace
 
 report::Traffic Daemon::traffic() {
@@ -37,6 +52,7 @@ report::Traffic Daemon::traffic() {
 report::Snapshot Daemon::observe(alloc::Detail detail) {
   mention_jump_of_clock();
   roster_.reap();
+  if (::getpid() == 1) reap_orphans();
   const std::chrono::nanoseconds uptime{monotonic_ns() - record_.started_ns};
   report::Snapshot now{.pid = ::getpid(),
                        .generation = record_.generation,

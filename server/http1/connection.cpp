@@ -1,8 +1,7 @@
 #include "server/http1/connection.hpp"
 
-#include "server/http1/body_reader.hpp"
-#include "server/http1/head.hpp"
-#include "server/http1/writer.hpp"
+#include "server/http1/request_body.hpp"
+#include "server/http1/response_head.hpp"
 #include "server/net/homeward.hpp"
 #include "server/net/pace.hpp"
 #include "server/net/worker.hpp"
@@ -27,29 +26,6 @@ constexpr std::uint64_t discard_max_bytes = 256 * 1024;
 /// One connection's turn, so that an endless pipeline starves no other.
 constexpr int steps_per_turn = 512;
 
-/// A request's body, which asks a waiting client to go on when somebody first wants it.
-class RequestBody final : public BodyReader {
- public:
-  enum class Continue : std::uint8_t { no, expected, due };
-
-  using BodyReader::BodyReader;
-
-  [[nodiscard]] Piece peek(http::Task& consumer) override {
-    const Piece piece = BodyReader::peek(consumer);
-    if (piece.kind == Piece::Kind::failed && exchange != nullptr) {
-      // Said here, before the consumer can blame anyone but the client.
-      if (fault() == Fault::too_large) exchange->refuse(Refusal::body_too_large);
-      exchange->refuse(Refusal::malformed, "The request's body is malformed or was cut short.");
-    }
-    if (invitation == Continue::expected)
-      invitation = piece.kind == Piece::Kind::pending ? Continue::due : Continue::no;
-    return piece;
-  }
-
-  Exchange* exchange = nullptr;  ///< Until it has responded.
-  Continue invitation = Continue::no;
-};
-
 class Connection final : public net::Connection, http::Transport {
  public:
   Connection(std::unique_ptr<net::Stream> socket, const net::Client& from) noexcept
@@ -63,6 +39,8 @@ class Connection final : public net::Connection, http::Transport {
   enum class Next : std::uint8_t { step, close, drop, go_home, idle, head, client, server, half_closed, linger };
 
   void run() override {
+    std::optional<alloc::ReserveScope> reserve;
+    if (client().entrance >= http::Entrance::admin) reserve.emplace();
     Batch batch{stream()};
     body_.notify();
     Next next = Next::step;
@@ -185,15 +163,6 @@ class Connection final : public net::Connection, http::Transport {
     return Next::server;
   }
 
-  [[nodiscard]] Framing choose_framing() const noexcept {
-    const http::Response& response = exchange_->response;
-    if (response.status == 101) return {Framing::Kind::until_close};
-    if (response.status_forbids_body()) return {};
-    if (response.body_bytes) return {Framing::Kind::length, *response.body_bytes};
-    return {exchange_->request.version == http::Version::http_1_1 ? Framing::Kind::chunked
-                                                                  : Framing::Kind::until_close};
-  }
-
   [[nodiscard]] bool may_stay_open() const noexcept {
     if (body_.fault() != BodyReader::Fault::none) return false;
     if (body_.invitation == RequestBody::Continue::expected || !body_.ends_within(discard_max_bytes)) return false;
@@ -205,42 +174,17 @@ class Connection final : public net::Connection, http::Transport {
   }
 
   Next send_head(Batch& batch) {
-    const http::Response& response = exchange_->response;
     body_.exchange = nullptr;
-    const Framing framing = choose_framing();
+    const Framing framing = choose_framing(*exchange_);
     const bool ends_by_closing = framing.kind == Framing::Kind::until_close && exchange_->sends_body();
     keeps_alive_ = keeps_alive_ && !ends_by_closing && may_stay_open();
 
-    if (response.status == 200) {
-      batch.add("HTTP/1.1 200 OK\r\n");
-    } else {
-      batch.add("HTTP/1.1 ");
-      batch.add_number(response.status);
-      for (const std::string_view part : {{" "}, http::reason_phrase(response.status), {"\r\n"}}) batch.add(part);
-    }
-    if (!response.has_date) {
-      for (const std::string_view part : {{"Date: "}, http::current_date(), {"\r\n"}}) batch.add(part);
-    }
-    batch.add(response.fields.text());
-    if (framing.kind == Framing::Kind::length) {
-      batch.add("Content-Length: ");
-      batch.add_number(framing.bytes);
-      batch.add("\r\n");
-    } else if (framing.kind == Framing::Kind::chunked) {
-      batch.add("Transfer-Encoding: chunked\r\n");
-    }
-    if (response.status == 101) {
-      batch.add("Connection: Upgrade\r\n");
-      is_tunnel_ = true;
+    write_response_head(*exchange_, framing, keeps_alive_, batch);
+
+    if (exchange_->response.status == 101) {
       body_.start({Framing::Kind::until_close});
       tunnel_.open(body_);
-    } else if (!keeps_alive_) {
-      batch.add("Connection: close\r\n");
-    } else if (exchange_->request.version == http::Version::http_1_0) {
-      batch.add("Connection: keep-alive\r\n");
     }
-    batch.add("\r\n");
-
     // If this process dies first, a plain close would pass for the end of such a body.
     if (ends_by_closing) stream().reset_on_close(resets_on_close_ = true);
     writer_.start(exchange_->sends_body() ? framing : Framing{});
@@ -259,7 +203,7 @@ class Connection final : public net::Connection, http::Transport {
         waiting_for_ = Next::step;
       }
       if (stream().peer_has_closed()) return Next::half_closed;
-      return body_.is_waiting() && !is_tunnel_ ? Next::client : Next::server;
+      return body_.is_waiting() && !tunnel_.is_open() ? Next::client : Next::server;
     }
     exchange_.reset();
     note_progress();
@@ -291,7 +235,7 @@ class Connection final : public net::Connection, http::Transport {
   Next linger() {
     static_cast<void>(stream().flush());
     input_.consume(input_.bytes().size());
-    if (input_.fill()) return waiting_for_ == Next::linger ? Next::step : (wake(), Next::linger);
+    if (input_.fill()) wake();
     return input_.is_exhausted() ? Next::close : Next::linger;
   }
 
@@ -390,25 +334,6 @@ class Connection final : public net::Connection, http::Transport {
   void on_exchange_changed() noexcept override { wake(); }
   const os::IpAddress& peer() noexcept override { return client_address(); }
 
-  /// The client's side of an upgraded connection, which has nothing to say until the 101 is on its way.
-  class Tunnel final : public http::Body {
-   public:
-    void open(Body& source) noexcept {
-      source_ = &source;
-      consumer_.wake();
-    }
-    [[nodiscard]] Piece peek(http::Task& consumer) override {
-      if (source_ != nullptr) return source_->peek(consumer);
-      consumer_.set(consumer);
-      return {};
-    }
-    void consume(std::size_t count) override { source_->consume(count); }
-
-   private:
-    Body* source_ = nullptr;
-    http::Waker consumer_;
-  };
-
   net::Input input_{stream()};
   RequestBody body_{input_};
   Tunnel tunnel_;
@@ -421,7 +346,6 @@ class Connection final : public net::Connection, http::Transport {
   bool keeps_alive_ = true;
   bool asked_to_close_ = false;
   bool has_pipelined_ = false;
-  bool is_tunnel_ = false;
   bool resets_on_close_ = false;
 };
 

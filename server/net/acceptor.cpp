@@ -22,6 +22,8 @@ std::size_t open_count(const Worker* worker) noexcept {
 
 void park_new(int socket, http::Entrance entrance) noexcept {
   Worker& worker = Worker::current();
+  std::optional<alloc::ReserveScope> reserve;
+  if (entrance >= http::Entrance::admin) reserve.emplace();
   try {
     worker.park({socket, monotonic_seconds(), entrance, true}, SocketSet::Registered::no);
   } catch (const std::exception&) {

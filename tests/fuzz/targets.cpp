@@ -113,8 +113,11 @@ void record(std::string_view input) {
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace headroom;
   static const auto target = std::map<std::string_view, void (*)(std::string_view)>{
-      {"framing", framing}, {"paths", paths}, {"ranges", ranges}, {"sizes", sizes}, {"record", record}}.at(
-      std::getenv("FUZZ_TARGET"));
+      {"framing", framing},
+      {"paths", paths},
+      {"ranges", ranges},
+      {"sizes", sizes},
+      {"record", record}}.at(std::getenv("FUZZ_TARGET"));
   target({data, size});
   return 0;
 }
