@@ -50,6 +50,10 @@ target_link_libraries(headroom INTERFACE headroom_api $<LINK_ONLY:headroom_serve
 headroom_program(headroom_command server/main.cpp)
 set_target_properties(headroom_command PROPERTIES OUTPUT_NAME headroom)
 
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/install.cmake)
+endif()
+
 if(HEADROOM_TESTS)
   enable_testing()
   add_subdirectory(examples)

@@ -42,7 +42,7 @@ function(headroom_module folder)
     endif()
   endforeach()
 
-  add_library(${target} STATIC ${files} CMakeLists.txt)
+  add_library(${target} STATIC ${files})
   set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${published}>)
   headroom_compile_options(${target})
