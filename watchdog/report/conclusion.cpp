@@ -8,6 +8,9 @@
 namespace headroom::report {
 namespace {
 
+/// Before this, the lack of a trend says nothing.
+constexpr double trend_min_seconds = 60;
+
 /// The largest suspect of this kind in an app, or in the daemon if `app` is empty.
 std::optional<Node> first_suspect(Node suspects, std::string_view app, std::string_view kind) {
   for (const Node suspect : suspects.items()) {
@@ -79,6 +82,8 @@ std::string conclude(Node stats) {
   std::string text = explain_growth(largest, stats["suspects"]);
   if (const Node next = stats["restarts"]["next_in_seconds"]; next.exists()) {
     text += fmt::format(" At this rate the next restart is in about {}.", next.as_duration());
+  } else if (largest["age_seconds"].number() >= trend_min_seconds) {
+    text += " It is not growing steadily now.";
   }
   return text;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -93,15 +94,27 @@ std::uint64_t retained_bytes(const alloc::Figures& figures) noexcept {
 void AppGrowth::observe(const App& app, std::int64_t uptime_seconds, std::int64_t now_ms, const RouteCounts& counts) {
   // A copy that is starting or stopping changes size for other reasons than its requests.
   if (app.state != "running" || app.start_bytes == 0 || app.used_bytes == 0) return;
-  if (app.pid == pid) {
+  // An app's share of its code pages changes whenever another program starts or ends.
+  std::uint64_t heap_bytes = 0;
+  for (const Process& process : app.processes) heap_bytes += process.heap_bytes + process.swap_bytes;
+
+  if (std::exchange(pid, app.pid) == app.pid) {
     evidence.add(static_cast<float>(now_ms - last_sample_ms) / 1000,
-                 static_cast<float>(difference(app.used_bytes, last_bytes)), counts);
+                 static_cast<float>(difference(heap_bytes, last_heap_bytes)), counts);
   } else {
-    *this = {.pid = app.pid, .growth = {uptime_seconds, app.start_bytes}};
+    growth = {.start_seconds = uptime_seconds};
+    if (!std::exchange(keeps_evidence, false)) evidence = {};
   }
-  last_bytes = app.used_bytes;
+  last_heap_bytes = heap_bytes;
   last_sample_ms = now_ms;
+  growth.start_bytes = app.start_bytes;
   growth.sizes.add({uptime_seconds, app.used_bytes});
+}
+
+void AppGrowth::note_end(const App& app, const alloc::Figures& memory) noexcept {
+  // The margins are for an app that is recycled just short of the line, because it grows fast.
+  keeps_evidence = memory.free_bytes < 2 * memory.min_free_bytes ||
+                   (app.recycle_bytes && app.used_bytes > *app.recycle_bytes / 10 * 9);
 }
 
 void HeapGrowth::observe(const Snapshot& snapshot) {
@@ -131,8 +144,8 @@ void describe_growth(json& document, const Snapshot& snapshot, const HeapGrowth&
     if (!growth["has_grown"].is_true()) continue;
 
     bytes_per_hour += growth["bytes_per_hour"].number();
-    if (app.limit_bytes) {
-      const auto room_bytes = static_cast<double>(difference(*app.limit_bytes, app.used_bytes));
+    if (app.recycle_bytes) {
+      const auto room_bytes = static_cast<double>(difference(*app.recycle_bytes, app.used_bytes));
       next_seconds = std::min(next_seconds, seconds_to_fill(room_bytes, growth["bytes_per_hour"].number()));
     }
     if (const auto estimate = estimate_route(known->second.evidence)) {

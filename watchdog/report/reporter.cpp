@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <map>
 
 #include <nlohmann/json.hpp>
 
@@ -42,7 +43,8 @@ void from_json(const json& in, Series& series) {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Growth, start_seconds, start_bytes, sizes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Evidence, seconds, growth_bytes, requests, routes, samples_per_interval,
                                                 samples_in_last)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(AppGrowth, pid, growth, evidence, last_bytes, last_sample_ms)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(AppGrowth, pid, growth, evidence, keeps_evidence, last_heap_bytes,
+                                                last_sample_ms)
 
 namespace {
 
@@ -89,6 +91,7 @@ struct Reporter::Memory {
   json commands = json::array();
 
   void take_over(const json& carried);
+  void add_to_history(const Snapshot& snapshot);
   /// All but the heap profile and the conclusion.
   [[nodiscard]] json outline(const Snapshot& snapshot);
   void finish_report(const std::string& app, json report);
@@ -104,6 +107,12 @@ void Reporter::Memory::take_over(const json& carried) {
   if (const auto known = carried.find("apps"); known != carried.end()) {
     for (auto& [name, app] : apps) app = known->value(name, app);
   }
+}
+
+void Reporter::Memory::add_to_history(const Snapshot& snapshot) {
+  const Series::Point used{snapshot.uptime.count(), snapshot.memory.used_bytes};
+  last_hour.add(used, Series::short_step_seconds);
+  last_days.add(used);
 }
 
 json Reporter::Memory::outline(const Snapshot& snapshot) {
@@ -148,24 +157,26 @@ Reporter::Reporter(const config::Settings& settings, const json& carried) : memo
 Reporter::~Reporter() = default;
 
 void Reporter::observe(const Snapshot& snapshot) {
-  const Series::Point used{snapshot.uptime.count(), snapshot.memory.used_bytes};
   const auto now =
       std::chrono::duration_cast<std::chrono::milliseconds>(std::chrono::steady_clock::now().time_since_epoch());
   attempt("record a sample", [&] {
-    memory_->last_hour.add(used, Series::short_step_seconds);
-    memory_->last_days.add(used);
+    memory_->add_to_history(snapshot);
     memory_->heap.observe(snapshot);
     for (const App& app : snapshot.apps) {
       const auto known = memory_->apps.find(app.name);
-      if (known != memory_->apps.end()) known->second.observe(app, used.seconds, now.count(), tally(app.name).take());
+      if (known == memory_->apps.end()) continue;
+      known->second.observe(app, snapshot.uptime.count(), now.count(), tally(app.name).take());
     }
   });
 }
 
 void Reporter::note_restart(std::string_view app, std::string_view reason, const Snapshot& snapshot) {
   attempt("report the restart", [&] {
-    memory_->last_hour.add({snapshot.uptime.count(), snapshot.memory.used_bytes}, Series::short_step_seconds);
-    memory_->last_days.add({snapshot.uptime.count(), snapshot.memory.used_bytes});
+    memory_->add_to_history(snapshot);
+    for (const App& ending : snapshot.apps) {
+      const auto known = memory_->apps.find(app);
+      if (ending.name == app && known != memory_->apps.end()) known->second.note_end(ending, snapshot.memory);
+    }
     json report = pick(memory_->outline(snapshot),
                        {"version", "generation", "uptime_seconds", "memory", "apps", "routes", "growth", "suspects"});
     report["format"] = restart_report_format;

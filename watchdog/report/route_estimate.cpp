@@ -9,14 +9,14 @@
 namespace headroom::report {
 namespace {
 
-/// At one sample a second, the evidence then spans a day of traffic.
-constexpr std::uint32_t samples_per_interval_max = 1024;
+/// At one sample a second, the evidence then spans four days of traffic.
+constexpr std::uint32_t samples_per_interval_max = 2048;
 
 /// Strengths are t statistics. This one is high because many routes are tried, over several stretches.
-constexpr double strength_min = 5;
+constexpr double strength_min = 4.5;
 /// For the checks that confirm the best route.
-constexpr double confirmation_min = 2;
-constexpr std::size_t intervals_min = 12;
+constexpr double confirmation_min = 1.5;
+constexpr std::size_t steps_min = 12;
 /// Runtimes wander by this much without any leak.
 constexpr double growth_min_bytes = 1024 * 1024;
 /// A route that explains less of the growth than this is not the answer.
@@ -33,16 +33,23 @@ double dot(const Values& left, const Values& right) {
   return std::inner_product(left.begin(), left.end(), right.begin(), 0.0);
 }
 
-/// Some of the evidence, with every `width` intervals taken as one.
+/// Some of the evidence, as `count` steps between groups of `width` intervals.
 struct Stretch {
   std::size_t first;
   std::size_t count;
   std::size_t width;
 
+  /// How much the column's running total rises, from its mean in each group to its mean in the next. Means smooth out
+  /// a collector's saw-tooth, which the totals at the groups' ends would catch at random heights.
   [[nodiscard]] Values of(const Evidence::Column& column) const {
-    Values values(count);
-    for (std::size_t index = 0; index < count * width; ++index) values[index / width] += column.at(first + index);
-    return values;
+    Values means(count + 1);
+    double total = 0;
+    for (std::size_t index = 0; index < means.size() * width; ++index) {
+      total += column.at(first + index);
+      means[index / width] += total / static_cast<double>(width);
+    }
+    std::adjacent_difference(means.begin(), means.end(), means.begin());
+    return {means.begin() + 1, means.end()};
   }
   [[nodiscard]] Stretch earlier_half() const { return {first, count / 2, width}; }
   [[nodiscard]] Stretch later_half() const { return {first + count / 2 * width, count - count / 2, width}; }
@@ -178,9 +185,9 @@ std::optional<RouteEstimate> estimate_route(const Evidence& evidence) {
   Finding best;
   // Shorter stretches leave out a warm-up, or the time before the leak began. Wider intervals average a collector out.
   for (const std::size_t length : {intervals, intervals * 3 / 4, intervals / 2, intervals / 4}) {
-    for (std::size_t width = 1; length / width >= intervals_min; width *= 2) {
-      const std::size_t count = length / width;
-      Finding finding = examine(evidence, {intervals - count * width, count, width});
+    for (std::size_t width = 1; length / width > steps_min; width *= 2) {
+      const std::size_t groups = length / width;
+      Finding finding = examine(evidence, {intervals - groups * width, groups - 1, width});
       if (finding.strength > best.strength) best = std::move(finding);
     }
   }

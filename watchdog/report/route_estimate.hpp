@@ -13,11 +13,11 @@
 
 namespace headroom::report {
 
-/// One copy of an app, interval by interval, in a fixed space. When it is full, neighbouring intervals are merged.
+/// An app, interval by interval, in a fixed space. When it is full, neighbouring intervals are merged.
 struct Evidence {
-  static constexpr std::size_t intervals_max = 96;
+  static constexpr std::size_t intervals_max = 192;
   /// The quietest routes past this number still count among `requests`.
-  static constexpr std::size_t routes_max = 48;
+  static constexpr std::size_t routes_max = 32;
 
   /// One value for each interval, oldest first.
   using Column = std::vector<float>;

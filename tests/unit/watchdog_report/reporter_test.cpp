@@ -66,7 +66,7 @@ TEST_F(ReporterTest, ForecastsTheNextRestart) {
 TEST_F(ReporterTest, AnAppsOwnLimitBringsTheRestartForward) {
   observe_until(30min);
   Snapshot now = snapshot_after(30min);
-  now.apps[0].limit_bytes = 80 * mebibyte;
+  now.apps[0].recycle_bytes = 80 * mebibyte;
   EXPECT_EQ(reporter->to_json(now)["restarts"]["next_in_seconds"], 10 * 60);
 }
 
