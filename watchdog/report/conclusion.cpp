@@ -80,9 +80,11 @@ std::string conclude(Node stats) {
 
   const Node largest = std::ranges::max(growers, {}, [](Node growth) { return growth["grown_bytes"].number(); });
   std::string text = explain_growth(largest, stats["suspects"]);
-  if (const Node next = stats["restarts"]["next_in_seconds"]; next.exists()) {
+  const Node next = stats["restarts"]["next_in_seconds"];
+  if (next.integer() > 0) {
     text += fmt::format(" At this rate the next restart is in about {}.", next.as_duration());
-  } else if (largest["age_seconds"].number() >= trend_min_seconds) {
+  } else if (!next.exists() && stats["suspects"].items().empty() &&
+             largest["age_seconds"].number() >= trend_min_seconds) {
     text += " It is not growing steadily now.";
   }
   return text;

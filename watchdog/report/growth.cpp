@@ -171,6 +171,12 @@ void describe_sites(json& document, const std::vector<HeapSite>& sites) {
            is_large_part(static_cast<std::int64_t>(bytes), heap["grown_bytes"].integer());
   };
 
+  // A sample can overstate, but a suspect cannot hold more than has been gained.
+  const auto add = [&](std::string_view kind, std::string_view name, std::uint64_t bytes) -> json& {
+    return add_suspect(document, kind, name, std::min(static_cast<std::int64_t>(bytes), heap["grown_bytes"].integer()),
+                       true);
+  };
+
   json& listed = document["allocation_sites"] = json::array();
   std::map<std::string_view, std::uint64_t> library_bytes;
   for (const HeapSite& site : sites) {
@@ -182,14 +188,14 @@ void describe_sites(json& document, const std::vector<HeapSite>& sites) {
     // What Headroom itself and its OpenSSL hold is load and cache.
     const bool is_headrooms =
         site.owner == HeapSite::headroom || (site.owner.starts_with("libcrypto") && site.caller.empty());
-    if (is_headrooms) continue;
+    if (is_headrooms || site.owner == HeapSite::unknown) continue;
     if (site.owner != HeapSite::app) library_bytes[site.owner] += site.live_bytes;
     if (!is_suspect(site.live_bytes)) continue;
-    json& suspect = add_suspect(document, "function", site.function, static_cast<std::int64_t>(site.live_bytes), true);
+    json& suspect = add("function", site.function, site.live_bytes);
     if (site.owner != HeapSite::app) suspect.update({{"library", site.owner}, {"caller", caller}});
   }
   for (const auto& [library, bytes] : library_bytes) {
-    if (is_suspect(bytes)) add_suspect(document, "library", library, static_cast<std::int64_t>(bytes), true);
+    if (is_suspect(bytes)) add("library", library, bytes);
   }
 }
 

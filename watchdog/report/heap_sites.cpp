@@ -53,9 +53,9 @@ HeapSite blame(std::span<const Frame* const> frames) {
     }
   }
   if (site.owner.empty()) {
-    site = {headroom_function, std::string{headroom_function.empty() ? HeapSite::app : HeapSite::headroom}};
+    site = {headroom_function, std::string{headroom_function.empty() ? HeapSite::unknown : HeapSite::headroom}};
   }
-  if (site.function.empty()) site.function = "(no symbol)";
+  if (site.function.empty()) site.function = "a function whose name was stripped";
   return site;
 }
 

@@ -25,9 +25,11 @@ struct HeapSample {
 struct HeapSite {
   static constexpr std::string_view app = "app";
   static constexpr std::string_view headroom = "headroom";
+/// In a stripped program, the app cannot be told from Headroom.
+static constexpr std::string_view unknown = "unknown";
 
   std::string function;
-  std::string owner;   ///< `app`, `headroom` or a shared library's file name.
+  std::string owner;   ///< One of the above, or a shared library's file name.
   std::string caller;  ///< For a library: the app's function that called it, if one did.
   std::uint64_t live_bytes = 0;
 };

@@ -3,11 +3,11 @@
 const refreshMs = 2000;
 const restartsShown = 5;
 const accountColours = {
-  app: "#e8833a", connections: "#3b82d6", file_cache: "#3aa675", tls: "#8e6bd0", libraries: "#d25f9b",
+  app: "#e2674a", connections: "#3b82d6", "file cache": "#3aa675", tls: "#8e6bd0", libraries: "#d25f9b",
   sockets: "#4fb6c9", finishers: "#c9a227", helpers: "#9a8a4a",
   code: "#6b7685", stacks: "#8791a0", allocator: "#a1aab7", reserve: "#bcc3cd",
 };
-const spareColours = ["#e8833a", "#b5562b", "#e0b040", "#7fa83c", "#c2607a"];
+const spareColours = ["#ec9a3c", "#a9602f", "#7fa83c", "#c2607a", "#d9c24a"];
 
 const byId = (id) => document.getElementById(id);
 
@@ -30,7 +30,7 @@ function styled(node, style) {
 function size(bytes) {
   const power = Math.min(3, Math.floor(Math.log2(Math.max(1, Math.abs(bytes))) / 10));
   const value = bytes / 1024 ** power;
-  return Number(value.toFixed(Math.abs(value) < 100 ? 1 : 0)) + "BKMG"[power];
+  return Number(value.toFixed(Math.abs(value) < 10 ? 1 : 0)) + "BKMG"[power];
 }
 
 function duration(seconds) {
@@ -40,11 +40,13 @@ function duration(seconds) {
 
 const count = (number) => Math.round(number).toLocaleString("en", { notation: number < 1e5 ? "standard" : "compact" });
 
-/** The first column is words, and the others are figures. */
+/** Each row has `cells`, of which all but the first are figures, and perhaps a `note` below them. */
 function table(headings, rows) {
-  const row = (tag, cells) =>
-    html("tr", {}, ...cells.map((cell, index) => html(tag, index ? { class: "figure" } : {}, ...[cell].flat())));
-  return html("table", {}, row("th", headings), ...rows.map((cells) => row("td", cells)));
+  const line = (tag, cells) =>
+    html("tr", {}, ...cells.map((cell, index) => html(tag, index ? { class: "figure" } : {}, cell)));
+  const noteLine = (note) => html("tr", {}, html("td", { class: "faint", colspan: headings.length }, note));
+  return html("table", {}, line("th", headings),
+    ...rows.flatMap(({ cells, note }) => [line("td", cells), ...(note ? [noteLine(note)] : [])]));
 }
 
 function showTable(id, headings, rows) {
@@ -77,7 +79,8 @@ function drawBudget({ memory, apps }) {
 
 function drawChart({ memory, history, uptime_seconds: now }) {
   const series = history[byId("span").elements.span.value];
-  const points = [...series.uptime_seconds.map((time, index) => [time, series.bytes[index]]), [now, memory.used_bytes]];
+  const points = series.uptime_seconds.map((time, index) => [time, series.bytes[index]]);
+  points.push([now, memory.used_bytes]);
   const { width, height } = byId("chart").getBoundingClientRect();
   const [left, right, top, bottom] = [44, width - 4, 10, height - 20];
   const start = Math.min(points[0][0], now - 10);
@@ -100,7 +103,6 @@ function drawChart({ memory, history, uptime_seconds: now }) {
       svg("path", { class: "restart", d: `M${x(restart.uptime_seconds)},${bottom} V${top} l-4,-8 h8 l-4,8` },
         svg("title", {}, `${restart.app ?? "The server"} restarted: ${restart.reason}`))),
     label(`${duration(now - start)} ago`, left, height - 4, "start"),
-    label("▼ restart", (left + right) / 2, height - 4, "middle"),
     label("now", right, height - 4, "end"));
 }
 
@@ -112,7 +114,7 @@ function drawSuspects({ suspects }) {
       suspect.bytes_per_request && `${size(suspect.bytes_per_request)} a request`,
       suspect.is_estimate && "estimate",
     ];
-    return [[code(suspect.name), faint(notes.filter(Boolean).join(" · "))], size(suspect.bytes)];
+    return { cells: [code(suspect.name), size(suspect.bytes)], note: notes.filter(Boolean).join(" · ") };
   });
   byId("suspects").replaceChildren(rows.length ? table(["Name", "Holds"], rows) : faint("None at present."));
 }
@@ -127,9 +129,9 @@ function percentile({ bounds_us: bounds, counts }, share) {
 
 function drawTraffic({ requests, connections }, rate) {
   byId("traffic").replaceChildren(...Object.entries({
-    "Requests a second": rate === undefined ? "–" : count(rate),
     "Requests": count(requests.total),
-    "99% answered in": percentile(requests.latency, 0.99),
+    "A second": rate === undefined ? "–" : count(rate),
+    "99% within": percentile(requests.latency, 0.99),
     "Connections": count(connections.open),
     "5xx": count(requests.responses["5xx"]),
     "Shed": count(requests.shed),
@@ -141,21 +143,25 @@ function drawApps({ apps, growth }) {
     const sum = (key) => size(app.processes.reduce((total, process) => total + process[key], 0));
     const rate = growth.find((each) => each.app === app.name)?.bytes_per_hour;
     const parts = `code ${sum("code_bytes")} · heap ${sum("heap_bytes")} · swap ${sum("swap_bytes")}`;
-    return [[app.name, faint(app.processes.length ? `${app.state} · ${parts}` : app.state)],
-      size(app.start_bytes), size(app.used_bytes), rate ? `+${size(rate)}` : "–", count(app.restarts)];
+    return {
+      cells: [app.name, size(app.start_bytes), size(app.used_bytes), rate ? `+${size(rate)}` : "–", app.restarts],
+      note: app.processes.length ? `${app.state} · ${parts}` : app.state,
+    };
   }));
 }
 
 function drawSites({ allocation_sites: sites }) {
   showTable("sites", ["Function", "Owner", "Live"],
-    sites.map((site) => [code(site.function), site.owner, size(site.live_bytes)]));
+    sites.map((site) => ({ cells: [code(site.function), site.owner, size(site.live_bytes)] })));
 }
 
 function drawRestarts({ history, uptime_seconds: now }) {
-  showTable("restarts", ["What and why", "Ago", "Wait", "Lost"],
-    history.restarts.slice(-restartsShown).reverse().map((restart) => [
-      [restart.app ?? "The server", faint(restart.reason)], duration(now - restart.uptime_seconds),
-      `${count(restart.pause_ms)} ms`, count(restart.lost_requests)]));
+  const rows = history.restarts.slice(-restartsShown).reverse().map((restart) => ({
+    cells: [restart.app ?? "The server", duration(now - restart.uptime_seconds), `${count(restart.pause_ms)} ms`,
+      count(restart.lost_requests)],
+    note: restart.reason,
+  }));
+  showTable("restarts", ["Name", "Ago", "Wait", "Lost"], rows);
 }
 
 const showProblems = (problems) => byId("problems").replaceChildren(...problems.map((text) => html("p", {}, text)));
@@ -183,7 +189,8 @@ async function refresh() {
     if (!response.ok) throw new Error(`status ${response.status}`);
     const stats = await response.json();
     const time = performance.now();
-    const rate = latest && Math.max(0, (1000 * (stats.requests.total - latest.stats.requests.total)) / (time - latest.time));
+    const requests = latest && Math.max(0, stats.requests.total - latest.stats.requests.total);
+    const rate = latest && (1000 * requests) / (time - latest.time);
     latest = { stats, time, rate };
     draw(latest);
   } catch (error) {
