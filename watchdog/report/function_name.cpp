@@ -83,11 +83,12 @@ std::string shorten(std::string_view name) {
     if (depth == 0 && nesting_change(letter) == 0) text += letter;
     depth = std::max(0, depth + nesting_change(letter));
   }
-  for (const std::string_view noise : {" const", "}::operator"}) {
-    for (std::size_t at = 0; (at = text.find(noise)) != npos;)
-      text.replace(at, noise.size(), noise[0] == '}' ? "}" : "");
-  }
-  for (std::size_t at = 0; (at = text.find("::::")) != npos;) text.erase(at, 2);
+  const auto cut_to = [&text](std::string_view noise, std::size_t kept) {
+    for (std::size_t at = 0; (at = text.find(noise)) != npos;) text.erase(at + kept, noise.size() - kept);
+  };
+  cut_to(" const", 0);
+  cut_to("}::operator", 1);
+  cut_to("::::", 2);
   text.erase(text.find_last_not_of(" &") + 1);
   text.erase(0, text.rfind(' ') + 1);
   text.erase(0, text.find_first_not_of(':'));

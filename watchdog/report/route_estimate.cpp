@@ -120,7 +120,10 @@ Finding examine(const Evidence& evidence, Stretch stretch) {
   }
   const auto& [name, requests] = *best;
   if (best_fit.strength < strength_min || name == RouteTally::other_routes) return {};
-  if (best_fit.bytes_per_request * sum(stretch.of(requests)) < share_min * sum(growth)) return {};
+  // A route cannot have kept more than the app gained, however much garbage it made on the way.
+  const double bytes_if_alone = sum(growth) / sum(stretch.of(requests));
+  const double bytes_per_request = std::min(best_fit.bytes_per_request, bytes_if_alone);
+  if (bytes_per_request < share_min * bytes_if_alone) return {};
 
   // One jump, such as a module loaded on first use, shows in one half only.
   for (const Stretch half : {stretch.earlier_half(), stretch.later_half()}) {
@@ -131,7 +134,7 @@ Finding examine(const Evidence& evidence, Stretch stretch) {
     const bool is_rival = rival_name != name && fit(evidence, stretch, rival).strength >= confirmation_min;
     if (is_rival && fit(evidence, stretch, requests, &rival).strength < confirmation_min) return {};
   }
-  return {{name, best_fit.bytes_per_request, best_fit.bytes_per_request * sum(requests)}, best_fit.strength};
+  return {{name, bytes_per_request, bytes_per_request * sum(requests)}, best_fit.strength};
 }
 
 template <class Change>
