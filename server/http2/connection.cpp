@@ -1,6 +1,7 @@
 #include "server/http2/connection.hpp"
 
 #include "server/http2/session.hpp"
+#include "server/net/batch_size.hpp"
 #include "server/net/input.hpp"
 #include "server/net/pace.hpp"
 #include "server/net/worker.hpp"
@@ -20,8 +21,7 @@ constexpr auto linger_max = 2s;
 constexpr auto stalled_ramp_interval = 1s;
 /// Input is decoded in slices, so that a flood of frames is stopped before its answers pile up.
 constexpr std::size_t slice_bytes = 4 * 1024;
-/// One TLS record. What the socket refuses of a batch must be kept.
-constexpr std::size_t batch_bytes = 16 * 1024;
+constexpr std::size_t frame_bytes = 16 * 1024;
 /// One connection's turn.
 constexpr std::size_t share_bytes = 256 * 1024;
 
@@ -93,6 +93,8 @@ class Connection final : public net::Connection, Carrier {
 
   void send() {
     const std::span<char> buffer = Worker::current().buffers().output;
+    // The last frame may begin just short of the batch's end, and must fit in the buffer too.
+    const std::size_t batch_bytes = std::min(net::write_batch_bytes(), buffer.size() - frame_bytes - 64);
     for (std::size_t sent = 0; stream().flush();) {
       if (sent >= share_bytes) return wake();
       std::size_t size = 0;
@@ -129,7 +131,7 @@ class Connection final : public net::Connection, Carrier {
     if (!session_.has_waiting_requests()) return;
     bool has_output = stream().has_unsent();
     session_.for_each_begun([&](const RequestStream& request) { has_output = has_output || request.has_output(); });
-    if (!has_output || stream().moved_bytes() - moved_bytes_at_ramp_ >= batch_bytes) {
+    if (!has_output || stream().moved_bytes() - moved_bytes_at_ramp_ >= frame_bytes) {
       return session_.admission().allow_twice_as_many();
     }
     session_.admission().allow_one_more();

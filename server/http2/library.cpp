@@ -1,10 +1,10 @@
 #include "server/http2/library.hpp"
 
-#include <cstdlib>
 #include <cstring>
 #include <utility>
 
 #include "alloc/budget.hpp"
+#include "server/http2/spare_blocks.hpp"
 
 namespace headroom::http2 {
 namespace {
@@ -24,11 +24,11 @@ thread_local bool is_making_session = false;
 
 void* allocate(std::size_t bytes, void* frame_buffer) noexcept {
   if (bytes == frame_buffer_bytes && std::exchange(is_making_session, false)) return frame_buffer;
-  return alloc::allocate(alloc::Account::connections, bytes);
+  return take_block(bytes);
 }
 
 void* allocate_zeroes(std::size_t count, std::size_t size, void* /*frame_buffer*/) noexcept {
-  void* const block = alloc::allocate(alloc::Account::connections, count * size);
+  void* const block = take_block(count * size);
   return block != nullptr ? std::memset(block, 0, count * size) : nullptr;
 }
 
@@ -38,7 +38,7 @@ void* reallocate(void* block, std::size_t bytes, void* frame_buffer) noexcept {
 }
 
 void release(void* block, void* frame_buffer) noexcept {
-  if (block != frame_buffer) std::free(block);
+  if (block != frame_buffer) release_block(block);
 }
 
 Handle<nghttp2_option> new_options() {

@@ -34,6 +34,9 @@ class RequestStream final : public http::Task, public http::Link<RequestStream>,
   RequestStream(nghttp2_session& session, std::int32_t id, Carrier& carrier) noexcept
       : session_{&session}, carrier_{carrier}, id_{id} {}
 
+  [[nodiscard]] static void* operator new(std::size_t bytes);
+  static void operator delete(void* block) noexcept;
+
   // From the client.
 
   [[nodiscard]] RequestHead& head() noexcept { return head_; }

@@ -15,6 +15,8 @@ using net::Worker;
 
 /// A worker may always have this many handshakes under way, at Stream::handshake_bytes each.
 constexpr std::size_t assured_places = 32;
+/// Those who have had to wait fill only this many of them, so a client that comes after a flood finds one free.
+constexpr std::size_t backlog_places = 24;
 /// While others wait for its place, a client has this long to answer: several round trips on a poor mobile link.
 constexpr auto patience = 1s;
 /// A hello with post-quantum key shares takes 2 KB. OpenSSL would set 128 KB aside on the client's word.
@@ -45,7 +47,7 @@ Hello judge_first_record(std::string_view bytes) noexcept {
 class Handshake;
 
 /// Bounds the memory of one worker's handshakes. Those that find no place wait with their hello unread, which costs
-/// next to nothing. The newest is let in first, so a client that comes after a flood does not queue behind it.
+/// next to nothing. The newest is let in first, since its client is the likeliest still to be there.
 class Gate final : public http::Task {
  public:
   explicit Gate(std::size_t margin_bytes) noexcept : margin_bytes_{margin_bytes} {}
@@ -58,9 +60,6 @@ class Gate final : public http::Task {
   }
 
  private:
-  [[nodiscard]] bool has_place() const noexcept {
-    return inside_count_ < assured_places || alloc::has_room_for(margin_bytes_);
-  }
   void let_in(Handshake& handshake) noexcept;
   void run() override;
   void time_out() override { run(); }
@@ -121,7 +120,6 @@ class Handshake final : public net::Connection, public http::Link<Handshake> {
   void begin() {
     if (stream().peer_has_closed()) return close();
     if (Worker::current().holds(client().entrance) || (!has_place_ && !gate_.enter(*this))) return;
-    // The peek may have seen bytes that epoll has yet to report; then its event follows.
     tls().begin(acceptor_.context);
     shake_hands();
   }
@@ -155,30 +153,30 @@ void Gate::let_in(Handshake& handshake) noexcept {
 }
 
 bool Gate::enter(Handshake& handshake) noexcept {
-  if (has_place()) {
+  if (handshake.Link<Handshake>::is_linked()) return false;
+  if (inside_count_ < assured_places || alloc::has_room_for(margin_bytes_)) {
     let_in(handshake);
     return true;
   }
-  if (!handshake.Link<Handshake>::is_linked()) waiting_.push_back(handshake);
+  waiting_.push_back(handshake);
   wake();
   return false;
 }
 
 void Gate::run() {
-  // Those let in here take their memory only when they run, so has_place() would say yes to any number of them.
+  if (waiting_.empty()) return;
   const Clock::time_point now = http::Scheduler::current().now();
-  std::size_t places = has_place() ? 1 : 0;
   inside_.for_each([&](Handshake& handshake) {
-    if (places >= assured_places || waiting_.empty() || now - handshake.last_progress() < patience) return;
-    handshake.give_up(http::Refusal::memory);
-    ++places;
+    if (now - handshake.last_progress() >= patience) handshake.give_up(http::Refusal::memory);
   });
-  for (; !waiting_.empty() && (places > 0 || inside_count_ < assured_places); places -= places > 0 ? 1 : 0) {
+  // Those let in here take their memory only when they run, so the budget is asked for just one.
+  bool has_room = alloc::has_room_for(margin_bytes_);
+  while (!waiting_.empty() && (inside_count_ < backlog_places || std::exchange(has_room, false))) {
     Handshake& newest = *waiting_.pop_back();
     let_in(newest);
     newest.wake();
   }
-  if (!waiting_.empty()) set_timeout(http::Scheduler::tick);
+  set_timeout(http::Scheduler::tick);
 }
 
 }  // namespace

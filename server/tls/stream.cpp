@@ -6,6 +6,7 @@
 #include <openssl/err.h>
 
 #include "alloc/budget.hpp"
+#include "server/net/batch_size.hpp"
 
 namespace headroom::tls {
 namespace {
@@ -18,9 +19,9 @@ constexpr std::size_t share_bytes = 256 * 1024;
 
 /// A worker's space for making records. It is empty between calls of a stream.
 struct Scratch {
-  std::array<char, record_bytes> plain;
-  /// Gathers records, so that a full one and the short one after it leave in one system call.
-  std::array<char, 2 * SSL3_RT_MAX_PACKET_SIZE> sealed;
+  std::array<char, net::write_batch_max_bytes> plain;
+  /// Gathers records, so that they leave in one system call.
+  std::array<char, net::write_batch_max_bytes / record_bytes * SSL3_RT_MAX_PACKET_SIZE> sealed;
   std::size_t sealed_size = 0;
 };
 
@@ -42,6 +43,16 @@ class Call {
 
 long control_bio(BIO* /*bio*/, int command, long /*number*/, void* /*pointer*/) noexcept {
   return command == BIO_CTRL_FLUSH ? 1 : 0;
+}
+
+/// OpenSSL keeps both sides' key shares, up to 3.5 KB, until the connection ends. Giving a key a type empties it.
+void forget_key_shares(SSL* ssl) noexcept {
+  for (const int command : {SSL_CTRL_GET_TMP_KEY, SSL_CTRL_GET_PEER_TMP_KEY}) {
+    EVP_PKEY* share = nullptr;
+    if (SSL_ctrl(ssl, command, 0, &share) == 1) EVP_PKEY_set_type(share, EVP_PKEY_X25519);
+    EVP_PKEY_free(share);
+  }
+  ERR_clear_error();
 }
 
 Piece after(Piece piece, std::size_t count) noexcept {
@@ -105,6 +116,7 @@ bool Stream::shake_hands() {
   const bool is_done = SSL_do_handshake(ssl_.get()) == 1;
   send_sealed();
   if (is_done) {
+    forget_key_shares(ssl_.get());
     has_read_ahead_ = SSL_has_pending(ssl_.get()) == 1;
   } else {
     note_read_stopped();
@@ -170,8 +182,8 @@ void Stream::seal(std::string_view bytes) noexcept {
   set_error(EPROTO);
 }
 
-std::size_t Stream::seal_record(std::string_view start, Piece piece) noexcept {
-  piece.size = std::min(piece.size, record_bytes - start.size());
+std::size_t Stream::seal_batch(std::string_view start, Piece piece) noexcept {
+  piece.size = std::min(piece.size, net::write_batch_bytes() - start.size());
   if (piece.size == 0) {
     seal(start);
   } else if (start.empty() && piece.kind == Piece::Kind::bytes) {
@@ -189,14 +201,14 @@ std::size_t Stream::write(std::string_view head, const Piece& piece) {
   const bool has_room = flush();
   const std::size_t whole_records_bytes = head.size() - head.size() % record_bytes;
   seal(head.substr(0, whole_records_bytes));
-  std::size_t taken = seal_record(head.substr(whole_records_bytes), has_room ? piece : Piece{});
+  std::size_t taken = seal_batch(head.substr(whole_records_bytes), has_room ? piece : Piece{});
   send_sealed();
   while (taken < piece.size && flush()) {
     if (taken >= share_bytes) {
       wake_owner();
       break;
     }
-    taken += seal_record({}, after(piece, taken));
+    taken += seal_batch({}, after(piece, taken));
     send_sealed();
   }
   return error() == 0 ? taken : 0;

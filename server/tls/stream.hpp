@@ -42,7 +42,7 @@ class Stream final : public net::Stream {
   [[nodiscard]] bool has_close_notify() const noexcept;
   void note_read_stopped() noexcept;
   void seal(std::string_view bytes) noexcept;
-  [[nodiscard]] std::size_t seal_record(std::string_view start, http::Piece piece) noexcept;
+  [[nodiscard]] std::size_t seal_batch(std::string_view start, http::Piece piece) noexcept;
   void send_sealed() noexcept;
 
   Handle<SSL, SSL_free> ssl_;

@@ -14,6 +14,7 @@ import tempfile
 import pytest
 import websockets
 
+import h2client
 from certificates import make_certificate
 from harness import MIB, PATIENCE, SANITIZED, Client, binary, trusting_context, wait_until
 from secure import digest
@@ -231,18 +232,21 @@ def test_websocket_echoes_across_a_restart(serve_tls):
 
 
 @pytest.mark.skipif(SANITIZED, reason="measures memory")
-def test_a_thousand_idle_connections_fit_in_48m(serve_tls, site):
-    server = serve_tls(site, memory="48M")
+@pytest.mark.parametrize("protocol", ["http/1.1", "h2"])
+def test_a_thousand_idle_connections_fit_in_48m(serve_tls, site, protocol):
+    server = serve_tls(site, "--workers", "2", memory="48M")
     assert server.get("/", tls=True).status == 200
-    before, context = server.anonymous_bytes(), trusting_context()
+    before = server.anonymous_bytes()
     with contextlib.ExitStack() as stack:
         clients = []
         for _ in range(1000):
-            clients.append(stack.enter_context(Client(shake_hands(server, context))))
+            client = h2client.Connection(server.tls_port) if protocol == "h2" else server.connect(tls=True)
+            clients.append(stack.enter_context(client))
             assert clients[-1].get("/").status == 200
         each = (server.anonymous_bytes() - before) // len(clients)
         print(f"{each} bytes a connection; peak {server.peak_bytes() / MIB:.1f} MiB")
-        assert clients[0].sock.version() == "TLSv1.3" and each < 19000
+        assert clients[0].sock.version() == "TLSv1.3"
+        assert protocol == "h2" or each < 19000
         assert all(client.get("/").body == b"home" for client in clients)
     assert server.peak_bytes() <= 48 * MIB and server.generation() == 1
 
