@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "alloc/heap.hpp"
+#include "alloc/loans.hpp"
 
 namespace headroom::alloc {
 namespace {
@@ -39,6 +40,7 @@ constinit Bytes code{0};
 constinit Bytes stacks{0};
 constinit Bytes sockets{0};
 constinit Bytes children{0};
+constinit Bytes lent{0};
 constinit Bytes remeasure_at{0};
 constinit Bytes alarm_below{0};
 constinit std::atomic<std::size_t> refused_app{0};
@@ -174,6 +176,14 @@ void charge_children(std::uint64_t bytes) noexcept {
   children = static_cast<std::int64_t>(bytes);
 }
 
+void lend_to_clients(std::int64_t change_bytes) noexcept {
+  lent += change_bytes;
+}
+
+std::uint64_t lent_bytes() noexcept {
+  return lent;
+}
+
 void limit_growth(std::size_t bytes) noexcept {
   statm = alarm_event = -1;  // The parent's.
   sockets = children = alarm_below = min_free = 0;
@@ -205,6 +215,8 @@ void rearm_alarm(std::uint64_t free_bytes) noexcept {
   eventfd_t count = 0;
   ::eventfd_read(alarm_event, &count);
   alarm.is_raised = false;
+  // Refused while the watchdog was already looking, and so not yet seen.
+  if (refused_app > 0) raise_alarm();
 }
 
 std::size_t take_refused_app_bytes() noexcept {

@@ -23,4 +23,6 @@ endforeach()
 
 target_link_libraries(test-app-faulty PRIVATE headroom_alloc)
 
+add_library(shifted-clock MODULE shifted_clock.cpp)
+
 add_subdirectory(bench)

@@ -11,6 +11,9 @@ using enum Action::Kind;
 /// Less than this is the allocator's noise, and a restart would not win it back.
 constexpr std::uint64_t growth_min_bytes = 512 * 1024;
 
+/// The workers' own buffers come to less than this.
+constexpr std::uint64_t load_min_bytes = 1024 * 1024;
+
 /// How fast an app is assumed able to grow: about as fast as it can touch new pages, or with no requests, far less.
 constexpr std::int64_t busy_bytes_per_ms = 512 * 1024;
 constexpr std::int64_t idle_bytes_per_ms = 32 * 1024;
@@ -118,8 +121,8 @@ Action decide(const Sample& now, const History& past) noexcept {
   if (growth > now.load_bytes && growth >= growth_min_bytes) return restart_whoever_grew(now);
   // Requests that wait for an app look stalled, but they are not what has used the room up.
   if (!is_settled && static_cast<std::int64_t>(now.load_bytes) < now.min_free_bytes) return {};
-  // With a fresh start over the cap there is no load to blame, and turning everyone away would mend nothing.
-  return threshold > 0 ? shed_load(now, past, threshold) : Action{};
+  // With no load to blame, turning clients away would mend nothing.
+  return threshold > 0 && now.load_bytes >= load_min_bytes ? shed_load(now, past, threshold) : Action{};
 }
 
 }  // namespace headroom::watchdog

@@ -6,9 +6,11 @@
 #include <nlohmann/json.hpp>
 
 #include "alloc/budget.hpp"
+#include "alloc/loans.hpp"
 #include "config/units.hpp"
 #include "log/log.hpp"
 #include "watchdog/policy.hpp"
+#include "watchdog/report/growth.hpp"
 
 namespace headroom::watchdog {
 namespace {
@@ -18,6 +20,7 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 using alloc::Account;
 using config::format_size;
+using report::retained_bytes;
 
 /// While requests are being refused.
 constexpr auto urgent_interval = 50ms;
@@ -28,14 +31,6 @@ constexpr auto relief_life = 1s;
 
 std::string size_of(std::int64_t bytes) {
   return format_size(std::max<std::int64_t>(bytes, 0));
-}
-
-std::uint64_t retained_bytes(const alloc::Figures& memory) noexcept {
-  std::uint64_t bytes = memory.stack_bytes + memory[Account::libraries].used_bytes;
-  for (auto index = static_cast<std::size_t>(Account::app); index < alloc::accounts_max; ++index) {
-    bytes += memory.accounts.at(index).used_bytes;
-  }
-  return bytes;
 }
 
 std::uint64_t load_bytes(const report::Snapshot& snapshot) noexcept {
@@ -140,6 +135,9 @@ class Watchdog::State {
                .refused_bytes = refused_bytes_,
                .has_finishers = !snapshot_.finishers.empty(),
                .daemon = {retained_bytes(memory), start_bytes_, std::nullopt, time >= earliest_restart_}};
+    const std::uint64_t lent = std::min(alloc::lent_bytes(), now.daemon.retained_bytes);
+    now.daemon.retained_bytes -= lent;
+    now.load_bytes += lent;
     for (const report::App& app : snapshot_.apps) {
       const std::uint64_t start = app.start_bytes > 0 ? app.start_bytes : app.used_bytes;
       now.apps.push_back(

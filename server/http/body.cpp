@@ -5,8 +5,19 @@
 #include <cstring>
 
 #include "alloc/budget.hpp"
+#include "alloc/loans.hpp"
 
 namespace headroom::http {
+namespace {
+
+/// A smaller reply fits in any socket's buffer, so it is not worth a write to a shared counter.
+constexpr std::size_t loan_min_bytes = 4096;
+
+void note_loan(const std::string& bytes, int sign) noexcept {
+  if (bytes.size() >= loan_min_bytes) alloc::lend_to_clients(sign * static_cast<std::int64_t>(bytes.capacity()));
+}
+
+}  // namespace
 
 bool Piece::copy_to(char* destination, std::size_t count) const noexcept {
   if (kind == Kind::file) {
@@ -20,6 +31,7 @@ void MemoryBody::assign(std::string bytes) noexcept {
   clear();
   owned_.swap(bytes);
   rest_ = owned_;
+  note_loan(owned_, +1);
 }
 
 void MemoryBody::assign(std::string_view bytes, std::shared_ptr<const void> owner) noexcept {
@@ -31,6 +43,7 @@ void MemoryBody::assign(std::string_view bytes, std::shared_ptr<const void> owne
 void MemoryBody::clear() noexcept {
   rest_ = {};
   owner_.reset();
+  note_loan(owned_, -1);
   // The buffer may be in the app's account, which a later finisher will not have.
   if (!owned_.empty()) std::string{}.swap(owned_);
 }

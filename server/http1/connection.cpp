@@ -87,7 +87,8 @@ class Connection final : public net::Connection, http::Transport {
     Worker& worker = Worker::current();
     if (!stream().flush()) return Next::client;
     if (worker.is_finisher() && !stream().is_encrypted()) return Next::go_home;
-    if ((!input_.bytes().empty() || stream().may_read()) && worker.holds(client().entrance)) return Next::server;
+    const bool has_news = stream().may_read() || (waiting_for_ != Next::head && !input_.bytes().empty());
+    if (has_news && worker.holds(client().entrance)) return Next::server;
 
     const std::size_t head_max_bytes = worker.service().limits.head_bytes;
     do {
@@ -296,7 +297,7 @@ class Connection final : public net::Connection, http::Transport {
     return phase_ == Phase::lingering || (phase_ == Phase::head && input_.bytes().empty() && !stream().has_unsent());
   }
 
-  [[nodiscard]] bool awaits_server() const noexcept override { return exchange_ && waiting_for_ == Next::server; }
+  [[nodiscard]] bool awaits_server() const noexcept override { return waiting_for_ == Next::server; }
 
   [[nodiscard]] bool can_park() const noexcept {
     const Worker& worker = Worker::current();

@@ -60,7 +60,7 @@ void Acceptor::drain() noexcept {
 }
 
 Acceptor::Outcome Acceptor::accept_one() noexcept {
-  std::size_t open = 0;
+  std::size_t open = admission_.in_transit;
   for (const Worker* worker : admission_.workers) open += open_count(worker);
   if (open >= admission_.connections_max && entrance_ < http::Entrance::admin) return make_room(Refusal::connections);
 
@@ -109,8 +109,13 @@ void Acceptor::place(os::Descriptor socket) {
   Worker& here = Worker::current();
   if (entrance_ < http::Entrance::admin) ++here.service().traffic.connections;
   Worker* const lightest = *std::ranges::min_element(admission_.workers, {}, open_count);
-  if (open_count(&here) <= open_count(lightest) + imbalance_max) return park_new(socket.release(), entrance_);
-  lightest->post([number = socket.release(), entrance = entrance_] { park_new(number, entrance); });
+  const std::size_t lightest_count = open_count(lightest) + admission_.in_transit;
+  if (open_count(&here) <= lightest_count + imbalance_max) return park_new(socket.release(), entrance_);
+  ++admission_.in_transit;
+  lightest->post([admission = &admission_, number = socket.release(), entrance = entrance_] {
+    park_new(number, entrance);
+    --admission->in_transit;
+  });
 }
 
 }  // namespace headroom::net

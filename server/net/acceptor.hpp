@@ -11,6 +11,7 @@ namespace headroom::net {
 struct Admission {
   std::span<Worker* const> workers;
   std::size_t connections_max = 0;
+  std::atomic<std::size_t> in_transit{0};  ///< Accepted by one worker, and not yet counted by another.
   ClientLedger clients;
 };
 

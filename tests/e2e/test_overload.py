@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from harness import KIB, MIB, Background, Client, Peak, connect, trusting_context, wait_until
+from harness import BUILD, KIB, MIB, Background, Client, Peak, trusting_context, wait_until
 
 
 def client_hello():
@@ -58,8 +58,11 @@ class Ordinary:
     def step(self):
         path, expected = [("/", b"home"), ("/app", b"upstream")][self.asked % 2]
         self.asked += 1
-        with contextlib.suppress(OSError):
-            self.answered += self.server.get(path, tls=self.asked % 4 < 2).body == expected
+        try:
+            assert self.server.get(path, tls=self.asked % 4 < 2).body == expected
+            self.answered += 1
+        except (AssertionError, OSError) as error:
+            print(f"request {self.asked} for {path}: {error!r:.200}")
         time.sleep(0.002)
 
 
@@ -170,16 +173,15 @@ def test_a_deleted_state_folder_stops_neither_service_nor_restarts(serve, site):
 
 
 def test_a_jump_of_the_clock_is_logged_and_times_nothing_out(serve, site, tmp_path):
-    offset = tmp_path / "offset"
-    offset.write_text("+0")
-    faked = {"LD_PRELOAD": str(next(pathlib.Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))),
-             "FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_NO_CACHE": "1", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
-    server = serve(site, env=faked)
-    with connect(server.port) as client:
+    shift = tmp_path / "shift"
+    shift.write_bytes(bytes(400))
+    server = serve(site, env={"LD_PRELOAD": str(BUILD / "tests/libshifted-clock.so"), "CLOCK_SHIFT": str(shift)})
+    with server.connect() as client:
         dates = {client.get("/").headers["Date"][:16]}
-        for jumps, days in enumerate(["+400d", "-400d"], 1):
-            offset.write_text(days)
-            wait_until(lambda: server.log().count("clock") == jumps, "a line in the log")
+        for days, direction in (800, "forward"), (0, "back"):
+            os.truncate(shift, days)
+            server.wait_for_log(f"the system clock jumped {direction}")
             dates.add(client.get("/").headers["Date"][:16])
     assert len(dates) == 3
+    assert server.log().count("clock jumped") == 2
     assert server.stats()["uptime_seconds"] < 600

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness import MIB, Background, Peak, wait_until
+from harness import MIB, Background, Client, Peak, wait_until
 
 
 def leaker(server, path="/leak"):
@@ -57,9 +57,18 @@ def test_large_leaks_lead_to_restarts_and_not_to_503_for_ever(serve, way):
 def test_freed_memory_goes_back_without_a_restart(serve):
     server = serve(program="test-app-ledger", memory="32M")
     at_rest = server.anonymous_bytes()
-    assert len(server.get(f"/big?bytes={16 * MIB}").body) == 16 * MIB
-    assert server.peak_bytes() > 16 * MIB
+    assert server.get(f"/burst?bytes={server.stats()['memory']['free_bytes'] - MIB}").status == 200
+    assert server.peak_bytes() > 0.8 * 32 * MIB
     wait_until(lambda: server.anonymous_bytes() < at_rest + MIB, "the memory to be returned")
+    assert server.generation() == 1
+
+
+def test_slow_readers_of_an_apps_replies_are_load_and_cause_no_restart(serve):
+    server = serve(program="test-app-ledger", memory="32M")
+    readers = [server.connect() for _ in range(100)]
+    for reader in readers:
+        reader.send(Client.encode("GET", f"/big?bytes={MIB}"))
+    wait_until(lambda: server.stats()["requests"]["total"] == len(readers))
     assert server.generation() == 1
 
 

@@ -34,6 +34,14 @@ void checksum(Request& request, Response& response) {
   response.text(std::to_string(crc.checksum()) + " " + std::to_string(request.content().size()));
 }
 
+/// Touches this many bytes, and frees them all before it returns.
+void burst(Request& request, Response& response) {
+  constexpr std::size_t block_bytes = 14'336;
+  const std::vector blocks(request.query("bytes").as<std::size_t>() / block_bytes * 97 / 100,
+                           std::vector<char>(block_bytes, 1));
+  response.text(std::to_string(blocks.size()));
+}
+
 /// Byte N is N % 251.
 void big(Request& request, Response& response) {
   std::string bytes(request.query("bytes").as<std::size_t>(), '\0');
@@ -70,6 +78,7 @@ int main(int argc, char** argv) {
   app.get("/blocking/leak", leak).blocking();
   app.post("/checksum", checksum);
   app.get("/big", big);
+  app.get("/burst", burst);
   app.get("/crash", [](Request&, Response&) { *nowhere = 1; });
   return app.run(argc, argv);
 }
