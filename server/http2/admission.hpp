@@ -44,10 +44,10 @@ class Admission {
 
  private:
   static constexpr std::uint32_t first_allowance = 16;
-  /// What a socket's receive buffer soon grows to.
-  static constexpr std::size_t claim_bytes = 256 * 1024;
+  /// An upstream's full receive queue, and as much again because other workers count on the same room.
+  static constexpr std::size_t claim_bytes = 512 * 1024;
   /// A worker may have this many even when caches have taken the room.
-  static constexpr int assured_claims = 16;
+  static constexpr int assured_claims = 8;
 
   void add_claims(int count) noexcept {
     claims_ += count;

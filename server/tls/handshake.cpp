@@ -15,8 +15,10 @@ using net::Worker;
 
 /// A worker may always have this many handshakes under way, at Stream::handshake_bytes each.
 constexpr std::size_t assured_places = 32;
-/// Those who have had to wait fill only this many of them, so a client that comes after a flood finds one free.
-constexpr std::size_t backlog_places = 24;
+/// Those who have had to wait leave this many free, so that a client that comes after a flood need not wait.
+constexpr std::size_t newcomers_places = 8;
+/// Answering a hello takes up to a few milliseconds, for which the worker's other connections wait.
+constexpr int starts_per_pass = 8;
 /// While others wait for its place, a client has this long to answer: several round trips on a poor mobile link.
 constexpr auto patience = 1s;
 /// A hello with post-quantum key shares takes 2 KB. OpenSSL would set 128 KB aside on the client's word.
@@ -46,8 +48,8 @@ Hello judge_first_record(std::string_view bytes) noexcept {
 
 class Handshake;
 
-/// Bounds the memory of one worker's handshakes. Those that find no place wait with their hello unread, which costs
-/// next to nothing. The newest is let in first, since its client is the likeliest still to be there.
+/// Bounds the memory and time of one worker's handshakes. Those that find no place wait with their hello unread, which
+/// costs next to nothing. The newest is let in first, since its client is the likeliest still to be there.
 class Gate final : public http::Task {
  public:
   explicit Gate(std::size_t margin_bytes) noexcept : margin_bytes_{margin_bytes} {}
@@ -60,6 +62,13 @@ class Gate final : public http::Task {
   }
 
  private:
+  [[nodiscard]] bool has_time() const noexcept {
+    return pass_ != http::Scheduler::current().now() || starts_in_pass_ < starts_per_pass;
+  }
+  [[nodiscard]] bool has_place(std::size_t left_free) const noexcept {
+    return inside_count_ + left_free < assured_places ||
+           alloc::has_room_for(margin_bytes_ + left_free * 2 * Stream::handshake_bytes);
+  }
   void let_in(Handshake& handshake) noexcept;
   void run() override;
   void time_out() override { run(); }
@@ -69,6 +78,8 @@ class Gate final : public http::Task {
   http::Chain<Handshake> inside_;
   http::Chain<Handshake> waiting_;
   std::size_t inside_count_ = 0;
+  Clock::time_point pass_;
+  int starts_in_pass_ = 0;
 };
 
 class Handshake final : public net::Connection, public http::Link<Handshake> {
@@ -149,12 +160,14 @@ class Handshake final : public net::Connection, public http::Link<Handshake> {
 void Gate::let_in(Handshake& handshake) noexcept {
   inside_.push_back(handshake);
   ++inside_count_;
+  const Clock::time_point now = http::Scheduler::current().now();
+  starts_in_pass_ = std::exchange(pass_, now) == now ? starts_in_pass_ + 1 : 1;
   handshake.take_place();
 }
 
 bool Gate::enter(Handshake& handshake) noexcept {
   if (handshake.Link<Handshake>::is_linked()) return false;
-  if (inside_count_ < assured_places || alloc::has_room_for(margin_bytes_)) {
+  if (has_time() && has_place(0)) {
     let_in(handshake);
     return true;
   }
@@ -164,19 +177,19 @@ bool Gate::enter(Handshake& handshake) noexcept {
 }
 
 void Gate::run() {
-  if (waiting_.empty()) return;
-  const Clock::time_point now = http::Scheduler::current().now();
-  inside_.for_each([&](Handshake& handshake) {
-    if (now - handshake.last_progress() >= patience) handshake.give_up(http::Refusal::memory);
-  });
-  // Those let in here take their memory only when they run, so the budget is asked for just one.
-  bool has_room = alloc::has_room_for(margin_bytes_);
-  while (!waiting_.empty() && (inside_count_ < backlog_places || std::exchange(has_room, false))) {
+  if (!waiting_.empty() && !has_place(newcomers_places)) {
+    const Clock::time_point now = http::Scheduler::current().now();
+    inside_.for_each([&](Handshake& handshake) {
+      if (now - handshake.last_progress() >= patience) handshake.give_up(http::Refusal::memory);
+    });
+  }
+  while (!waiting_.empty() && has_place(newcomers_places)) {
+    if (!has_time()) return wake();
     Handshake& newest = *waiting_.pop_back();
     let_in(newest);
     newest.wake();
   }
-  set_timeout(http::Scheduler::tick);
+  if (!waiting_.empty()) set_timeout(http::Scheduler::tick);
 }
 
 }  // namespace

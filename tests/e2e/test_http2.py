@@ -246,12 +246,15 @@ def test_stop_lets_a_download_finish(serve_tls, site):
 @pytest.mark.parametrize("path, window", [("/big.bin", 0), ("/big.bin", 2**30), ("/large", 2**30)])
 def test_clients_that_never_read_cannot_pass_the_cap_or_starve_others(serve_tls, site, app, path, window):
     (site / "big.bin").write_bytes(os.urandom(4 * MIB))
-    server = serve_tls(site, "--proxy", app.url, "--max-spill", "64M", memory="32M")
+    server = serve_tls(site, "--proxy", app.url, memory="32M")
     statuses = []
 
     def visit():
-        with Connection(server.tls_port) as client:
-            statuses.extend(client.get(each).status for each in ("/", "/app"))
+        try:
+            with Connection(server.tls_port) as client:
+                statuses.extend([client.get(each).status for each in ("/", "/app") * 2])
+        except OSError as error:
+            statuses.append(error)
 
     with Connection(server.tls_port) as model:
         model.protocol.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: window})
@@ -261,10 +264,11 @@ def test_clients_that_never_read_cannot_pass_the_cap_or_starve_others(serve_tls,
         greed = model.protocol.data_to_send()
 
     with contextlib.ExitStack() as stack, Background(visit) as ordinary:
-        for _ in range(100):
-            stack.enter_context(Connection(server.tls_port)).sock.sendall(greed)
-        wanted = len(statuses) + 200
+        for greedy in [stack.enter_context(Connection(server.tls_port)) for _ in range(100)]:
+            with contextlib.suppress(OSError):
+                greedy.sock.sendall(greed)
+        wanted = len(statuses) + 500
         wait_until(lambda: ordinary.check() or len(statuses) >= wanted, "the ordinary client to be served")
-    print(f"peak {server.peak_bytes() / MIB:.1f} MiB; {statuses.count(200)} of {len(statuses)} served")
+    print(f"peak {server.peak_bytes() / MIB:.1f} MiB; {statuses.count(200)} of {len(statuses)} served; {set(map(str, statuses))}")
     assert statuses.count(200) >= 0.99 * len(statuses)
     assert server.peak_bytes() <= 32 * MIB and server.generation() == 1
