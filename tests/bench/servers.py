@@ -31,6 +31,7 @@ class Setup:
     memory: str | None = None  # Headroom's cap.
     program: str = "headroom"
     large_files: bool = False  # nginx is faster with sendfile for these, and without it for small ones.
+    many_files: bool = False  # Too many for nginx's cache of open files to help.
     reloads: bool = False  # Run under the master process that a lossless reload needs.
     reply: bytes = b""  # What the floor sends.
 
@@ -75,7 +76,8 @@ def nginx(setup: Setup, place: Place) -> list[str]:
         server += [f"ssl_certificate {setup.certificate[0]}", f"ssl_certificate_key {setup.certificate[1]}"]
         server += ["ssl_protocols TLSv1.2 TLSv1.3"]
     http = [f"{kind}_temp_path {place.folder}" for kind in ("client_body", "fastcgi", "proxy", "scgi", "uwsgi")]
-    http += ["include /etc/nginx/mime.types", "gzip on", "open_file_cache max=4096 inactive=60s"]
+    http += ["include /etc/nginx/mime.types", "gzip on"]
+    http += [] if setup.many_files else ["open_file_cache max=4096 inactive=60s"]
     http += ["keepalive_requests 100000000", "keepalive_timeout 300s"]
     http += [f"access_log {place.folder}/access.log combined buffer=64k" if setup.access_log else "access_log off"]
     http += ["sendfile on", "tcp_nopush on"] if setup.large_files else []

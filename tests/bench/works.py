@@ -135,7 +135,7 @@ def routes(count: int) -> Callable[[Stage], tuple[Setup, Measure]]:
 
 
 def many_files(count: int) -> Callable[[Stage], tuple[Setup, Measure]]:
-    return lambda stage: (stage.plain, Load(Request(stage.many_files(count))))
+    return lambda stage: (stage.setup(many_files=True), Load(Request(stage.many_files(count))))
 
 
 def stats(idle: int) -> Callable[[Stage], tuple[Setup, Measure]]:
@@ -186,7 +186,8 @@ WORKS = [
     Work("routes-100", "100 routes", ALONE, routes(100)),
     Work("routes-1000", "1,000 routes", FAST_FILE_SERVERS, routes(1000)),
     Work("files-10000", "10,000 files", ALONE, many_files(10_000)),
-    Work("files-100000", "100,000 files", FAST_FILE_SERVERS, many_files(100_000)),
+    # lighttpd keeps each file open for a while, and runs out of descriptors.
+    Work("files-100000", "100,000 files", ("headroom", "nginx", "h2o"), many_files(100_000)),
     Work("stats-1000", "/stats, 1,000 connections", ALONE, stats(1000)),
     Work("stats-10000", "/stats, 10,000 connections", ALONE, stats(10_000)),
     Work("app-plain", "C++ route, text", WITH_FLOOR, app_route("example-leaky", "/", b"ok"), 1 / 1.2),

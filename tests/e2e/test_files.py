@@ -136,6 +136,7 @@ def test_conditions_and_a_tag_that_outlasts_a_restart(serve, site):
 
 
 @pytest.mark.parametrize("size", [KIB, 3 * MIB])
+@pytest.mark.sanitized
 def test_ranges(serve, site, size):
     data = noise(size)
     (site / "film.mp4").write_bytes(data)
@@ -157,6 +158,7 @@ def test_ranges(serve, site, size):
         assert all(b"\r\n\r\n" + bytes_ + b"\r\n--" in several.body for bytes_ in (data[500:], data[10:20]))
 
 
+@pytest.mark.sanitized
 def test_encodings_do_not_get_mixed_up(serve, site):
     bodies = {"identity": SCRIPT, "br": b"pretend brotli", "zstd": b"pretend zstandard"}
     for suffix, encoding in (("", "identity"), (".br", "br"), (".zst", "zstd")):

@@ -30,6 +30,7 @@ def cached(client, path, headers=None):
     return decoded([client.get(path, headers) for _ in range(3)][-1])
 
 
+@pytest.mark.sanitized
 def test_next_request_sees_each_kind_of_edit(serve, site, tmp_path):
     page = site / "a/b/page.html"
     with serve(site).connect() as client:
@@ -67,6 +68,18 @@ def test_edits_within_one_tick_of_the_clock(serve, site):
         for number in range(1000, 1300):
             (site / "index.html").write_text(str(number))
             assert client.get("/").body == str(number).encode()
+
+
+def test_file_is_found_in_a_folder_where_many_were_missing(serve, site):
+    names = [f"Page{number}" for number in range(200)]
+    for name in names[:100]:
+        (site / name).write_text(name)
+    with serve(site).connect() as client:
+        cached(client, "/")
+        assert {client.get(f"/{name}{rest}").status for name in names[100:] for rest in ("", "x/y")} == {404}
+        for name in names[100:]:
+            (site / name).write_text(name)
+        assert [client.get(f"/{name}").body.decode() for name in names] == names
 
 
 def test_deployment_by_symlink_and_changes_that_inotify_misses(serve, tmp_path):
@@ -158,6 +171,7 @@ def test_cached_bytes_reach_a_slow_client_across_a_restart(serve, site):
         assert gzip.decompress(slow.read_exactly(size)) == text
 
 
+@pytest.mark.sanitized
 def test_files_come_whole_from_a_cold_disk(serve, site):
     files = {"small.bin": os.urandom(20 * KIB), "large.bin": os.urandom(9 * MIB + 1)}
     for name, data in files.items():

@@ -4,7 +4,6 @@
 #include <linux/magic.h>
 #include <linux/openat2.h>
 #include <sys/statfs.h>
-#include <sys/syscall.h>
 
 #include <climits>
 #include <cstring>
@@ -12,6 +11,7 @@
 
 #include "alloc/budget.hpp"
 #include "log/log.hpp"
+#include "server/handlers/files/listing.hpp"
 #include "server/handlers/files/media_type.hpp"
 #include "server/handlers/gzip.hpp"
 
@@ -192,6 +192,7 @@ class Lookup {
       descriptor = open(path, for_reading);
     }
     const bool is_forbidden = !descriptor && (errno == EACCES || errno == EPERM);
+    if (!descriptor && errno == ENOENT && may_wait() == MayWait::yes) learn_listing_above(path, root_->path);
     if (descriptor && (meets_symlink || may_wait() == MayWait::yes)) path = real_path_of(descriptor);
     if (std::ranges::any_of(root_->private_paths, [&](const auto& secret) { return is_within(path, secret); })) {
       return {};
@@ -223,19 +224,24 @@ class Lookup {
   }
 
   /// Leaves errno set if it fails. A failure that says nothing about the file spoils the whole lookup.
-  os::Descriptor open(const std::string& path, int flags, std::uint64_t resolve = 0) noexcept {
+  os::Descriptor open(const std::string& path, int flags, std::uint64_t resolve = 0) {
     if (error_ != 0) {
       errno = error_;
       return {};
     }
-    open_how how{.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC), .resolve = resolve};
-    // tmpfs does not remember missing names, but neither does it wait.
-    if (!root_ || !root_->is_in_memory || resolve == 0) how.resolve |= RESOLVE_CACHED;
     const bool is_patient = may_wait() == MayWait::yes;
-    os::Descriptor opened{is_patient ? ::open(path.c_str(), flags | O_CLOEXEC)
-                                     : int(::syscall(SYS_openat2, AT_FDCWD, path.c_str(), &how, sizeof how))};
+    os::Descriptor opened =
+        is_patient ? os::Descriptor{::open(path.c_str(), flags | O_CLOEXEC)} : open_at_once(path, flags, resolve);
     // EPERM is also how a container refuses a system call that it does not know.
     if (!opened && !means_absent(errno) && errno != EACCES && (errno != EPERM || !is_patient)) error_ = errno;
+    return opened;
+  }
+
+  [[nodiscard]] os::Descriptor open_at_once(const std::string& path, int flags, std::uint64_t resolve) const {
+    if (resolve != RESOLVE_NO_SYMLINKS) return open_resolving(path, flags, RESOLVE_CACHED);
+    // tmpfs does not remember missing names, but neither does it wait.
+    os::Descriptor opened = open_resolving(path, flags, root_->is_in_memory ? resolve : resolve | RESOLVE_CACHED);
+    if (!opened && errno == EAGAIN) errno = is_known_absent(path, root_->path) ? ENOENT : EAGAIN;
     return opened;
   }
 

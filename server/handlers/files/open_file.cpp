@@ -1,6 +1,8 @@
 #include "server/handlers/files/open_file.hpp"
 
 #include <fcntl.h>
+#include <linux/openat2.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include <string_view>
@@ -26,6 +28,11 @@ Version::Time time_of(const timespec& time) noexcept {
 net::Pool& disk_pool() {
   static net::Pool& pool = *new net::Pool{"disk", disk_threads_max};
   return pool;
+}
+
+os::Descriptor open_resolving(const std::string& path, int flags, std::uint64_t resolve) noexcept {
+  const open_how how{.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC), .resolve = resolve};
+  return os::Descriptor{static_cast<int>(::syscall(SYS_openat2, AT_FDCWD, path.c_str(), &how, sizeof how))};
 }
 
 Version Version::of(const struct stat& status) noexcept {

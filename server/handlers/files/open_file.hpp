@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <span>
+#include <string>
 
 #include "os/descriptor.hpp"
 #include "server/handlers/files/ranges.hpp"
@@ -16,6 +17,9 @@ namespace headroom::handlers::files {
 enum class MayWait : bool { no, yes };
 
 [[nodiscard]] net::Pool& disk_pool();
+
+/// openat2(2), close-on-exec. With RESOLVE_CACHED it fails with EAGAIN rather than wait.
+[[nodiscard]] os::Descriptor open_resolving(const std::string& path, int flags, std::uint64_t resolve) noexcept;
 
 /// One state of one file. The inode and its time of change are part of it because deployment tools forge `modified`.
 struct Version {

@@ -11,6 +11,8 @@ constexpr std::chrono::milliseconds memory_span{800};
 constexpr std::size_t entries_max = 2048;
 /// Descriptors are for clients first, and opening a large file costs little beside sending it.
 constexpr std::size_t open_files_max = 16;
+/// A scanner never asks twice, and must not push the real files out.
+constexpr std::size_t missing_max = 256;
 
 }  // namespace
 
@@ -35,11 +37,9 @@ std::shared_ptr<const Root> Recent::root_of(const Site& site) const noexcept {
 }
 
 std::shared_ptr<const Answer> Recent::add(const Query& query, Found found) {
-  const bool is_cheap = found.file ? open_files_ < open_files_max : !found.content || found.is_stored;
-  if (!is_cheap || !Store::instance().has_room_for_record()) return std::make_shared<Answer>(query, std::move(found));
-
   if (entries_.size() >= entries_max) forget_answers();
-  if (found.file) ++open_files_;
+  if (!admit(found)) return std::make_shared<Answer>(query, std::move(found));
+
   const auto good_until = found.is_watched ? http::Clock::time_point::max() : http::Scheduler::current().now();
   const alloc::AccountScope account{alloc::Account::file_cache};
   auto answer = std::make_shared<const Answer>(query, std::move(found));
@@ -48,9 +48,15 @@ std::shared_ptr<const Answer> Recent::add(const Query& query, Found found) {
   return answer;
 }
 
+bool Recent::admit(const Found& found) noexcept {
+  if ((found.content && !found.is_stored) || !Store::instance().has_room_for_record()) return false;
+  if (found.status == 404 && ++missing_ > missing_max) return false;
+  return !found.file || ++open_files_ <= open_files_max;
+}
+
 void Recent::forget_answers() noexcept {
   decltype(entries_){}.swap(entries_);
-  open_files_ = 0;
+  open_files_ = missing_ = 0;
 }
 
 void Recent::clear() noexcept {

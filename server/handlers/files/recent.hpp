@@ -42,11 +42,13 @@ class Recent final : http::ResidentTask {
   void run() override {}
   void time_out() override { clear(); }
   void fail(const std::exception& /*error*/) noexcept override {}
+  [[nodiscard]] bool admit(const Found& found) noexcept;
   void forget_answers() noexcept;
 
   std::unordered_map<Query, Entry, Hash> entries_;  ///< Each key refers to its own answer's text.
   std::unordered_map<const Site*, std::shared_ptr<const Root>> roots_;
   std::size_t open_files_ = 0;
+  std::size_t missing_ = 0;
   Watches watches_{[this] { clear(); }};
 };
 
