@@ -84,10 +84,10 @@ def test_own_files_are_never_served_even_through_symlinks(serve, site, tmp_path)
         assert server.get("/up/site/index.html", GZIP).body == b"home"
 
 
-@pytest.mark.skipif(os.getuid() == 0, reason="root may read anything")
 def test_unreadable_file_is_forbidden(serve, site):
     (site / "index.html").chmod(0)
-    assert serve(site).get("/").status == 403
+    as_mortal = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.getuid() == 0 else []
+    assert serve(site, wrapper=as_mortal).get("/").status == 403
 
 
 def test_404_page_and_single_page_fallback(serve, site):
