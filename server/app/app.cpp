@@ -24,6 +24,17 @@ std::string clean_prefix(std::string_view prefix) {
   return std::string{prefix};
 }
 
+void check_folders(const detail::Application& application, const config::Settings& settings) {
+  config::check_against_disk(settings);
+  const std::string working_folder = std::filesystem::current_path();
+  for (const config::Route& folder : application.folders) {
+    if (!detail::is_under(std::filesystem::canonical(folder.files->root).native(), working_folder)) continue;
+    throw config::Error{
+        fmt::format("the folder {} contains the app's working folder, so it would publish its data. Serve a subfolder.",
+                    folder.files->root)};
+  }
+}
+
 std::vector<report::RouteBytes> route_bytes(const detail::Application& application) {
   std::vector<report::RouteBytes> routes;
   const auto add = [&](const detail::Endpoint& endpoint) {
@@ -120,7 +131,7 @@ int App::run(int argc, char** argv) {
     application.start(state);
     settings.routes.insert(settings.routes.end(), application.folders.begin(), application.folders.end());
     // On a restart a folder that has gone missing must not take the routes down with it.
-    if (!state && !application.folders.empty()) config::check_against_disk(settings);
+    if (!state && !application.folders.empty()) check_folders(application, settings);
     if (settings.heap_profile) alloc::start_profile();
   };
   hosted.make_handler = [&](const config::Settings& settings, http::Handler& site) {

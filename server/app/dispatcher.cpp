@@ -9,6 +9,7 @@
 #include "alloc/budget.hpp"
 #include "log/log.hpp"
 #include "server/app/call.hpp"
+#include "server/app/scopes.hpp"
 #include "server/app/streams.hpp"
 #include "server/app/turn.hpp"
 #include "server/handlers/files/file_body.hpp"
@@ -57,6 +58,12 @@ bool is_too_large(Exchange& exchange, const Endpoint& endpoint, std::uint64_t by
   const std::string fault = endpoint.check_body(bytes);
   if (!fault.empty()) exchange.refuse(http::Refusal::body_too_large, fault);
   return !fault.empty();
+}
+
+bool is_secure(const Exchange& exchange, const config::Settings& settings) {
+  if (exchange.entrance() == http::Entrance::secure_site) return true;
+  return !settings.trusted_proxies.empty() && exchange.request.field("X-Forwarded-Proto") == "https" &&
+         handlers::is_trusted_proxy(exchange.peer(), settings);
 }
 
 /// Consumes nothing, so that the next generation can still be given the request.
@@ -259,7 +266,7 @@ void Dispatcher::handle(Exchange& exchange) {
   call.content = Content{body.bytes};
   call.may_upgrade = request.tunnel != nullptr;
   call.origin = {.exchange = &exchange, .settings = &settings};
-  call.origin.is_secure = exchange.entrance() == http::Entrance::secure_site;
+  call.origin.is_secure = is_secure(exchange, settings);
 
   // Reading a body from the disk is no work for a worker.
   bool has_run = false;
@@ -285,6 +292,7 @@ os::IpAddress Origin::find_address() const {
 
 std::unique_ptr<http::Handler> make_dispatcher(const Application& application, const config::Settings& settings,
                                                http::Handler& site) {
+  redirect_malloc(alloc::Account::app);
   return std::make_unique<Dispatcher>(application, settings, site);
 }
 

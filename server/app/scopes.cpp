@@ -39,6 +39,12 @@ OwnScope::~OwnScope() {
   own_bytes += app_bytes() - start_bytes_;
 }
 
+alloc::Account redirect_malloc(alloc::Account account) {
+  thread_local alloc::Account present = alloc::Account::libraries;
+  alloc::direct_malloc_to(account);
+  return std::exchange(present, account);
+}
+
 void disown(const std::string& bytes) noexcept {
   if (bytes.capacity() <= std::string{}.capacity()) return;
   own_bytes += static_cast<std::int64_t>(::malloc_usable_size(const_cast<char*>(bytes.data())));

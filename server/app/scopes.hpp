@@ -40,6 +40,9 @@ class OwnScope {
   std::int64_t start_bytes_;
 };
 
+/// Sends this thread's plain malloc to an account, and returns the one that it went to.
+alloc::Account redirect_malloc(alloc::Account account);
+
 /// The app has given Headroom this string, which will be freed when no route is being measured.
 void disown(const std::string& bytes) noexcept;
 

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "alloc/budget.hpp"
+#include "server/app/scopes.hpp"
 #include "server/daemon/crash.hpp"
 #include "server/net/job.hpp"
 #include "server/net/worker.hpp"
@@ -45,7 +46,7 @@ void prepare_pool_thread() {
   thread_local bool is_prepared = false;
   if (std::exchange(is_prepared, true)) return;
   daemon::prepare_thread_for_crashes();
-  alloc::direct_malloc_to(alloc::Account::app);
+  redirect_malloc(alloc::Account::app);
 }
 
 }  // namespace

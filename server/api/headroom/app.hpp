@@ -87,6 +87,7 @@ class App {
   void use(std::string_view prefix, Middleware middleware);
 
   /// Serves the files in `root` under `prefix`, as `headroom serve` would. Routes win over files.
+  /// The app does not start if `root` is missing, or contains the working folder.
   void folder(std::string_view prefix, std::string root);
 
   /// Adds `--name VALUE` to the command line. `variable` holds the default, is set before on_start() hooks run, and

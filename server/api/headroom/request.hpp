@@ -35,7 +35,7 @@ class Request {
   [[nodiscard]] std::string_view host() const noexcept;
   /// "192.0.2.1", "::1", or "unix" for a Unix socket.
   [[nodiscard]] std::string client_address() const;
-  /// Whether the client used TLS.
+  /// Whether the client used TLS, to this server or to a trusted proxy.
   [[nodiscard]] bool is_secure() const noexcept;
 
   /// What `{name}` or `{name...}` matched in the route's pattern. Missing if the pattern has no such name.
