@@ -1,3 +1,7 @@
 add_executable(bench-floor floor.cpp)
 headroom_compile_options(bench-floor)
 target_link_libraries(bench-floor PRIVATE headroom_os)
+
+add_executable(bench-call-costs call_costs.cpp)
+headroom_compile_options(bench-call-costs)
+target_link_libraries(bench-call-costs PRIVATE headroom_server_app)

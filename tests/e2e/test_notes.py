@@ -9,6 +9,7 @@ import pytest
 from selenium.webdriver.common.by import By
 
 from harness import MIB, SANITIZED, Background, Peak, wait_until
+from test_suspects import browser  # noqa: F401
 
 JSON = {"Content-Type": "application/json"}
 
@@ -34,7 +35,7 @@ def test_the_api_adds_shows_and_removes(notes):
     assert notes.get("/api/notes/1").status == 404
 
 
-def test_a_browser_posts_the_form_and_sees_others_notes_across_a_restart(notes, browser, tmp_path):
+def test_a_browser_posts_the_form_and_sees_others_notes_across_a_restart(notes, browser, tmp_path):  # noqa: F811
     def shown():
         return browser.execute_script("return [...document.querySelectorAll('li p')].map(p => p.textContent)")
 
