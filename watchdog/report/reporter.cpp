@@ -7,44 +7,13 @@
 #include <nlohmann/json.hpp>
 
 #include "log/log.hpp"
-#include "watchdog/report/growth.hpp"
+#include "watchdog/report/carried.hpp"
 #include "watchdog/report/restart_reports.hpp"
 #include "watchdog/report/views.hpp"
 
 namespace headroom::report {
 
 using nlohmann::json;
-
-// What is handed over is read by key, and a missing key keeps its default.
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Module, path, fingerprint)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(HeapSample::Stack, live_bytes, frames)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(HeapSample, modules, stacks)
-
-// Points are most of the record, and two columns of numbers are much quicker to write and read than objects.
-void to_json(json& out, const Series& series) {
-  out = {{"step_seconds", series.step_seconds}, {"uptime_seconds", json::array()}, {"bytes", json::array()}};
-  json& seconds = out["uptime_seconds"];
-  json& bytes = out["bytes"];
-  for (const Series::Point& point : series.points) {
-    seconds.push_back(point.seconds);
-    bytes.push_back(point.bytes);
-  }
-}
-
-void from_json(const json& in, Series& series) {
-  series.step_seconds = std::max<std::int64_t>(Node{in}["step_seconds"].integer(), 1);
-  const auto seconds = Node{in}["uptime_seconds"].items();
-  const auto bytes = Node{in}["bytes"].items();
-  for (std::size_t index = 0; index < std::min(seconds.size(), bytes.size()); ++index) {
-    series.points.push_back({seconds[index].integer(), static_cast<std::uint64_t>(bytes[index].integer())});
-  }
-}
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Growth, start_seconds, start_bytes, sizes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Evidence, seconds, growth_bytes, requests, routes, samples_per_interval,
-                                                samples_in_last)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(AppGrowth, pid, growth, evidence, keeps_evidence, last_heap_bytes,
-                                                last_sample_ms)
 
 namespace {
 
@@ -238,7 +207,7 @@ std::optional<std::uint64_t> Reporter::generation_of_command(std::string_view id
 }
 
 json Reporter::hand_over() const {
-  return {{"apps", memory_->apps},
+  return {{"apps", carry(memory_->apps)},
           {"last_hour", memory_->last_hour},
           {"last_days", memory_->last_days},
           {"unfinished_reports", memory_->unfinished_reports},

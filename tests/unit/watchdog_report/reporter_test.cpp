@@ -7,6 +7,7 @@
 
 #include "alloc/profile.hpp"
 #include "os/file.hpp"
+#include "watchdog/report/carried.hpp"
 #include "watchdog/report/function_name.hpp"
 #include "watchdog/report/restart_reports.hpp"
 #include "watchdog/report/views.hpp"
@@ -119,6 +120,37 @@ TEST_F(ReporterTest, NamesCannotSteerATerminalOrForgeAMetric) {
   const json stats = reporter->to_json(now);
   EXPECT_TRUE(contains(render_room(stats), "7 ?[2J?"));
   EXPECT_TRUE(contains(render_metrics(stats), R"({route="GET /\"} 1\n\\"} 1)"));
+}
+
+TEST(Carried, EvidenceSurvivesWithinABound) {
+  Evidence evidence;
+  for (std::uint32_t sample = 0; sample < 5000; ++sample) {
+    evidence.add(1.003F, -4096.0F * static_cast<float>(sample), {{"GET /" + std::to_string(sample % 40), sample}});
+  }
+  AppGrowths apps;
+  for (int number = 100; number < 140; ++number) apps[std::to_string(number)].evidence = evidence;
+
+  const std::string text = carry(apps).dump();
+  EXPECT_LT(text.size(), 256 * config::kibibyte);
+  const Evidence read = json::parse(text)["100"].get<AppGrowth>().evidence;
+  EXPECT_EQ(std::tie(read.seconds, read.growth_bytes, read.requests, read.routes, read.samples_per_interval),
+            std::tie(evidence.seconds, evidence.growth_bytes, evidence.requests, evidence.routes,
+                     evidence.samples_per_interval));
+}
+
+TEST(AppGrowth, KeepsEvidenceOnlyAcrossARecycleForMemory) {
+  const auto intervals_after_recycle = [](std::chrono::minutes time) {
+    Snapshot snapshot = snapshot_after(time);
+    App& app = snapshot.apps[0];
+    AppGrowth growth;
+    for (int second = 0; second <= 5; ++second) growth.observe(app, second, second, {{"GET /", 1}});
+    growth.note_end(app, snapshot.memory);
+    ++app.pid;
+    growth.observe(app, 6, 6, {});
+    return growth.evidence.seconds.size();
+  };
+  EXPECT_EQ(intervals_after_recycle(131min), 5U);
+  EXPECT_EQ(intervals_after_recycle(10min), 0U);
 }
 
 TEST(Profile, ScalesSamplesUp) {
