@@ -22,7 +22,7 @@ struct Order {
 
 Order* last_order = nullptr;
 
-[[gnu::noipa]] void remember_order() {
+[[gnu::noinline]] void remember_order() {
   last_order = new Order{last_order, {}};
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -28,13 +27,13 @@ struct AppGrowth {
   Growth growth;
   Evidence evidence;
   /// Set when the copy ends for lack of memory. The next then adds to its evidence, since one copy may live through too
-/// few collections to tell. A copy that was replaced for another reason may have run other code.
-bool keeps_evidence = false;
-std::uint64_t last_heap_bytes = 0;
+  /// few collections to tell. A copy that was replaced for another reason may have run other code.
+  bool keeps_evidence = false;
+  std::uint64_t last_heap_bytes = 0;
   std::int64_t last_sample_ms = 0;  ///< On the monotonic clock, which runs on across exec.
 
   void observe(const App& app, std::int64_t uptime_seconds, std::int64_t now_ms, const RouteCounts& counts);
-void note_end(const App& app, const alloc::Figures& memory) noexcept;
+  void note_end(const App& app, const alloc::Figures& memory) noexcept;
 };
 
 /// What the daemon holds that a restart would free, and dropping load or caches would not.

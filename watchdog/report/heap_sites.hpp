@@ -25,8 +25,8 @@ struct HeapSample {
 struct HeapSite {
   static constexpr std::string_view app = "app";
   static constexpr std::string_view headroom = "headroom";
-/// In a stripped program, the app cannot be told from Headroom.
-static constexpr std::string_view unknown = "unknown";
+  /// In a stripped program, the app cannot be told from Headroom.
+  static constexpr std::string_view unknown = "unknown";
 
   std::string function;
   std::string owner;   ///< One of the above, or a shared library's file name.
