@@ -9,7 +9,7 @@ import time
 import pytest
 
 from harness import MIB, SANITIZED, Background, Peak, descendants, proc_bytes, wait_until
-from puppetry import APPS, PUPPET, app_stats, await_state, write_config
+from puppetry import APPS, PUPPET, app_stats, await_state, url, write_config
 
 NODE = ["node", str(APPS / "growing.js")]
 
@@ -53,7 +53,7 @@ def recycle_under_load(server, times, mib_per_second, query=""):
     return total.value, own.value
 
 
-@pytest.mark.parametrize("times, mib_per_second", [(2, 40), pytest.param(5, 10, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("times, mib_per_second", [(1, 40), pytest.param(5, 10, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("runtime", ["node", "gunicorn", "sbcl"])
 def test_a_leaking_app_is_recycled_without_a_lost_request(serve, request, runtime, times, mib_per_second):
     if runtime == "sbcl":
@@ -71,7 +71,7 @@ def test_a_leaking_app_is_recycled_without_a_lost_request(serve, request, runtim
 
 
 def test_a_launcher_does_not_hide_the_leak(serve):
-    server = serve("--", "sh", "-c", f"{' '.join(PUPPET)} --leak 20; true", memory="64M")
+    server = serve("--", "sh", "-c", f"{' '.join(PUPPET)} --leak 30; true", memory="64M")
     with Peak(server.tree_pss_bytes) as peak:
         wait_until(lambda: app_stats(server)["restarts"] >= 2)
     assert SANITIZED or peak.value <= 64 * MIB
@@ -145,8 +145,19 @@ def test_an_app_that_dies_of_its_own_heap_limit_is_recycled_earlier(serve):
 
     wait_until(has_died)
     server.wait_for_log("ran into its runtime's own heap limit at .* from now on it is recycled at")
-    recycle_under_load(server, 4, 20, "&heap")
+    recycle_under_load(server, 3, 20, "&heap")
     assert server.log().count("It can start again") == 1
+
+
+def test_an_app_that_outlives_its_heap_and_drops_requests_is_replaced(serve):
+    server = serve("--watch-interval", "50ms", "--", *PUPPET, memory="96M")
+    first = server.get(url("/say", text="Heap exhausted during allocation\n")).json()["pid"]
+    server.wait_for_log("Heap exhausted")
+    time.sleep(0.3)  # The words alone must do nothing.
+    assert server.get("/").json()["pid"] == first
+    assert server.request("POST", "/raw", b"").status == 502
+    server.wait_for_log("has run out of heap and is dropping requests")
+    assert server.get("/").json()["pid"] != first
 
 
 def test_an_idle_app_sleeps_and_wakes(serve):

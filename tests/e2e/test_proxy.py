@@ -7,6 +7,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import zlib
 
@@ -123,6 +124,7 @@ def test_connections_are_pooled(front):
     assert [server.get("/").json()["served"] for _ in range(3)] == [2, 3, 4]
 
 
+@pytest.mark.sanitized
 def test_stale_connection_is_retried_once_but_never_for_a_post(front):
     server = front()
     server.get("/")
@@ -152,6 +154,7 @@ def test_failures_get_a_page_and_a_log_line_with_the_cause(serve, front):
         server.wait_for_log(f"502 for GET /raw: .*{cause}")
 
 
+@pytest.mark.sanitized
 def test_a_reply_that_breaks_off_does_not_look_complete(front):
     server = front("--upstream-timeout", "500ms")
     for path in (url("/raw", reply="HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n"),
@@ -162,6 +165,7 @@ def test_a_reply_that_breaks_off_does_not_look_complete(front):
     server.wait_for_log("reply cut short for GET /parts: .* sent no more")
 
 
+@pytest.mark.sanitized
 def test_a_bad_request_body_is_the_clients_fault(front):
     server = front("--max-body", "1K")
     for _ in ("read ahead", "streamed"):
@@ -183,6 +187,7 @@ def test_events_are_not_held_back(front):
             assert client.read_chunk() == b"data: %d\n\n" % number
 
 
+@pytest.mark.sanitized
 def test_gzip_is_optional_and_streams(front):
     accepting = {"Accept-Encoding": "gzip", "Padding": "x" * 2000}
     assert "Content-Encoding" not in front().get("/", accepting).headers
@@ -200,6 +205,7 @@ def test_gzip_is_optional_and_streams(front):
         assert wait_until(lambda: inflate(client.read_chunk())) == b"data: 0\n\n"
 
 
+@pytest.mark.sanitized
 def test_bodies_stream_both_ways_at_once(front):
     server = front()
     server.get("/")
@@ -237,6 +243,7 @@ def test_websocket_echoes_and_is_told_of_a_recycle(serve):
     assert asyncio.run(talk()) == 1012
 
 
+@pytest.mark.sanitized
 def test_other_upgrades_pass_but_not_h2c(front):
     server = front()
     with server.connect() as client:
@@ -296,6 +303,14 @@ def test_past_the_quota_transfers_go_at_the_clients_pace(front):
         assert client.request("POST", "/", body).json()["crc"] == zlib.crc32(body)
     assert spilled.value <= 2 * MIB
     assert server.log().count("cannot spill") == 1
+
+
+def test_nothing_is_spilled_to_ram(front):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        server = front("--state-dir", folder)
+        body = os.urandom(MIB)
+        assert server.request("POST", "/", body).json()["crc"] == zlib.crc32(body)
+        server.wait_for_log("cannot spill .* it is held in RAM")
 
 
 def test_an_endless_reply_takes_only_a_part_of_the_quota(front):

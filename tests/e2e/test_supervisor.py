@@ -83,10 +83,14 @@ def test_output_is_logged_by_line_across_a_restart(run):
     (["sh", "-c", "echo bad syntax; exit 2"], r"exited with status 2 before it answered: bad syntax"),
     (["sh", "-c", "sleep 100 &"], r"must stay in the foreground"),
 ])
-def test_a_command_that_cannot_start_is_explained_and_backs_off(serve, command, message):
-    server = serve("--", *command)
+def test_a_command_that_cannot_start_is_explained(serve, command, message):
+    serve("--", *command).wait_for_log(f"did not start: .*{message}")
+
+
+def test_failed_starts_back_off(serve):
+    server = serve("--", "false")
     assert server.get("/").status == 503
-    server.wait_for_log(f"did not start: .*{message}.*Trying again in 2 s")
+    server.wait_for_log("Trying again in 2 s")
     assert server.log().count("did not start") <= 6
     assert app_stats(server)["state"] in ("failed", "starting")
 
@@ -104,6 +108,7 @@ def test_a_fixed_port_that_is_taken_is_explained(run):
     wait_until(lambda: server.get("/").status == 200)
 
 
+@pytest.mark.sanitized
 def test_a_crashed_app_is_replaced_while_requests_wait(run):
     server = run()
     first = server.get("/exit").json()["pid"]
@@ -154,6 +159,14 @@ def test_no_app_outlives_the_daemon(serve, ending):
     wait_until(lambda: not any(map(is_running, tree)), "the tree to end")
 
 
+def test_an_app_does_not_outlive_its_keeper(serve):
+    server = serve("--", "sh", "-c", f"{' '.join(PUPPET)}; true", memory="96M")
+    first = app_pid(server)
+    os.kill(descendants(server.pid)[0], signal.SIGKILL)
+    wait_until(lambda: not os.path.exists(f"/proc/{first}/fd/0"), "the app to end")
+    assert app_pid(server) != first
+
+
 def test_restart_deploys_new_code_and_lets_running_requests_finish(run, tmp_path, later):
     version = tmp_path / "version"
     version.write_text("1")
@@ -174,6 +187,7 @@ def test_restart_deploys_new_code_and_lets_running_requests_finish(run, tmp_path
     assert "no app named" in server.command("restart", "other").stderr
 
 
+@pytest.mark.sanitized
 def test_a_recycle_ends_event_streams_cleanly_and_gives_up_on_a_stuck_request(run, later):
     server = run("--drain-timeout", "500ms")
     stuck = later(server.request, "POST", "/wait", b"x")
@@ -197,6 +211,7 @@ def test_stopping_does_not_wait_for_event_streams(run):
     assert server.process.wait(60) == 0
 
 
+@pytest.mark.sanitized
 def test_with_overlap_the_old_copy_serves_until_the_new_one_answers(run, tmp_path, later):
     version = tmp_path / "version"
     version.write_text("1")

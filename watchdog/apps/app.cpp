@@ -215,12 +215,17 @@ void App::tend_serving(Copy& copy) {
     return retire(copy);
   }
   warn_if_over_own_limit(copy);
+  const Gate::Activity activity = gate_->activity(copy.state.number);
+  if (is_crippled(copy, activity)) {
+    note_crash(copy, "has run out of heap and is dropping requests");
+    return copy.stop();
+  }
   if (!hang_) hang_.emplace(estate_.context, settings_, copy, timer_);
-  if (hang_->has_failed(gate_->activity(copy.state.number))) {
+  if (hang_->has_failed(activity)) {
     note_crash(copy, fmt::format("has answered nothing for {}", duration_text(settings_.hang_timeout)));
     return copy.stop();
   }
-  if (may_sleep() && is_idle() && gate_->activity(copy.state.number).entries == entries_seen_) {
+  if (may_sleep() && is_idle() && activity.entries == entries_seen_) {
     const Clock::time_point due = state_.last_used + *settings_.sleep_after;
     Clock::now() < due ? timer_.ring_by(due) : sleep("it has been idle for " + duration_text(*settings_.sleep_after));
   }

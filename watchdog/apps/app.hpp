@@ -109,6 +109,7 @@ class App {
   void note_crash(const Copy& copy, const std::string& what);
   Clock::duration back_off(Clock::duration served);
   void learn_heap_limit(const Copy& copy);
+  [[nodiscard]] bool is_crippled(const Copy& copy, const Gate::Activity& activity) noexcept;
   void warn_if_over_own_limit(const Copy& copy);
 
   Estate& estate_;
@@ -124,6 +125,7 @@ class App {
   Clock::time_point waiting_since_ = Clock::time_point::max();
   Clock::time_point streams_dismissed_;
   std::uint64_t entries_seen_ = 0;
+  std::uint64_t drops_seen_ = 0;
   std::optional<std::uint64_t> entries_at_promotion_;
   bool overlap_has_failed_ = false;
   bool is_ending_ = false;

@@ -38,6 +38,10 @@ void Gate::Pass::note_progress() noexcept {
   if (count_ != nullptr) ++lane_->progress;
 }
 
+void Gate::Pass::note_drop() noexcept {
+  if (count_ != nullptr) ++lane_->drops;
+}
+
 void Gate::Pass::become_stream() noexcept {
   if (count_ == nullptr) return;
   ++lane_->streams.at(copy_ % 2);
@@ -135,6 +139,7 @@ Gate::Activity Gate::activity(std::uint32_t copy) const noexcept {
     sum.streams += lane.streams.at(copy % 2);
     sum.entries += lane.entries;
     sum.progress += lane.progress;
+    sum.drops += lane.drops;
   }
   return sum;
 }

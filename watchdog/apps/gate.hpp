@@ -29,6 +29,7 @@ class Gate {
     std::array<std::atomic<std::uint32_t>, 2> streams{};
     report::Counter entries;
     report::Counter progress;
+    report::Counter drops;
     std::function<void()> notify;
   };
 
@@ -47,6 +48,7 @@ class Gate {
 
     /// These do nothing unless it has entered. A recycle waits for calls, and dismisses streams.
     void note_progress() noexcept;
+    void note_drop() noexcept;
     void become_stream() noexcept;
     [[nodiscard]] bool is_dismissed() const noexcept;
 
@@ -62,6 +64,7 @@ class Gate {
     std::size_t streams = 0;
     std::uint64_t entries = 0;   ///< Requests ever let in, to any copy.
     std::uint64_t progress = 0;  ///< Grows whenever any copy answers or moves bytes.
+    std::uint64_t drops = 0;     ///< Requests that any copy has closed without answering.
   };
 
   /// It starts by holding requests. `tally` may be null.

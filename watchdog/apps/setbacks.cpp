@@ -100,6 +100,13 @@ void App::warn_if_over_own_limit(const Copy& copy) {
       format_size(usable_bytes), copy.state.start_bytes * 3 / 2 / config::mebibyte + 1);
 }
 
+/// A Lisp can outlive its heap, and fail each request that allocates. Its words alone are not enough to go on, since
+/// an app may be logging a client's text.
+bool App::is_crippled(const Copy& copy, const Gate::Activity& activity) noexcept {
+  return std::exchange(drops_seen_, activity.drops) != activity.drops &&
+         copy.output().ran_out_of_heap_since(Clock::now() - dying_max);
+}
+
 void App::learn_heap_limit(const Copy& copy) {
   const CopyState& dead = copy.state;
   if (!copy.output().ran_out_of_heap_since(Clock::now() - settings_.hang_timeout - dying_max)) return;

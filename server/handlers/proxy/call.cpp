@@ -214,7 +214,7 @@ void Call::accept_reply(const http1::Head& head) {
     reply_.emplace(input, is_tunnel ? Framing{Framing::Kind::until_close} : head.framing, kind);
     response.borrow_body(*reply_, is_tunnel ? std::nullopt : head.content_length);
     stage_ = Stage::relaying;
-    channel_->bound_receive_queue();
+    channel_->bound_receive_queue(ticket_.claim_receive_queue(kind == Reply::Kind::document));
     progressed_ = now();
     clear_timeout();
     if (kind == Reply::Kind::document) limit_wait(reply_check_interval);
@@ -293,6 +293,7 @@ void Call::recover() {
     return try_again(Stage::entering);
   }
   if (!is_unsent) {
+    ticket_.note_drop();
     return give_up(502, fmt::format("{} the connection {}", error == 0 ? "closed" : "reset",
                                     has_heard_ ? "in the middle of its reply's head" : "without answering"));
   }
@@ -356,7 +357,9 @@ bool Call::bequeath(http::Inheritance& inheritance) {
 }
 
 std::size_t Call::held_bytes() const noexcept {
-  return sizeof *this + (channel_ ? channel_->input.held_bytes() + channel_->stream->held_bytes() : 0);
+  if (!channel_) return sizeof *this;
+  return sizeof *this + channel_->input.held_bytes() + channel_->stream->held_bytes() +
+         channel_->stream->kernel_bytes();
 }
 
 }  // namespace headroom::handlers

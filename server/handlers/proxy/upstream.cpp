@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "alloc/budget.hpp"
 #include "config/units.hpp"
 #include "server/net/worker.hpp"
 
@@ -23,8 +24,10 @@ constexpr std::size_t release_step = 32;
 /// How long a name's addresses, or the failure to find any, are believed.
 constexpr auto addresses_life = 30s;
 constexpr auto lookup_failure_life = 1s;
-/// The kernel doubles this. Left to itself it would queue up to 6 MiB from an upstream whose client is slow.
-constexpr int receive_queue_max_bytes = 128 * config::kibibyte;
+/// Left to itself, the kernel would queue up to 6 MiB from an upstream whose client is slow. A narrow queue costs half
+/// as much CPU again in acknowledgements, so wide ones are given out while they take under half of the room.
+constexpr int narrow_queue_bytes = 128 * config::kibibyte;
+constexpr int wide_queue_bytes = 1024 * config::kibibyte;
 constexpr int log_lines_per_second = 10;
 
 http::Clock::time_point now() noexcept {
@@ -43,9 +46,10 @@ bool is_stale(Channel& channel) {
 
 }  // namespace
 
-void Channel::bound_receive_queue() noexcept {
-  if (std::exchange(is_bounded, true)) return;
-  ::setsockopt(stream->descriptor(), SOL_SOCKET, SO_RCVBUF, &receive_queue_max_bytes, sizeof(int));
+void Channel::bound_receive_queue(int bytes) noexcept {
+  if (std::exchange(receive_queue_bytes, bytes) == bytes) return;
+  const int half = bytes / 2;  // The kernel doubles it.
+  ::setsockopt(stream->descriptor(), SOL_SOCKET, SO_RCVBUF, &half, sizeof half);
 }
 
 std::shared_ptr<Upstream> Upstream::of_app(const std::string& name, std::shared_ptr<apps::Gate> gate) {
@@ -238,6 +242,12 @@ void Ticket::note_reply(bool keeps_alive) noexcept {
   if (!net::Worker::current().is_finisher()) upstream_.release(1);
 }
 
+int Ticket::claim_receive_queue(bool is_bulk) noexcept {
+  has_wide_queue_ = is_bulk && alloc::has_room_for(2 * (upstream_.wide_queues_ + 1) * wide_queue_bytes);
+  if (has_wide_queue_) ++upstream_.wide_queues_;
+  return has_wide_queue_ ? wide_queue_bytes : narrow_queue_bytes;
+}
+
 void Ticket::become_stream() noexcept {
   pass_.become_stream();
   upstream_.streams_.push_back(*this);
@@ -246,6 +256,7 @@ void Ticket::become_stream() noexcept {
 void Ticket::leave() noexcept {
   stop_waiting();
   pass_.leave();
+  if (std::exchange(has_wide_queue_, false)) --upstream_.wide_queues_;
 }
 
 }  // namespace headroom::handlers

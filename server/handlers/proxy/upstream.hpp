@@ -17,14 +17,13 @@ namespace headroom::handlers {
 struct Channel : http::Link<Channel> {
   explicit Channel(std::unique_ptr<net::Stream> connected) noexcept : stream{std::move(connected)} {}
 
-  /// For a reply that the client may take slowly.
-  void bound_receive_queue() noexcept;
+  void bound_receive_queue(int bytes) noexcept;
 
   std::unique_ptr<net::Stream> stream;
   net::Input input{*stream};
   std::optional<http::Clock::time_point> idle_since;  ///< Unset until it has been in the pool.
   std::uint32_t copy = 0;                             ///< Of a supervised app.
-  bool is_bounded = false;
+  int receive_queue_bytes = 0;                        ///< 0 while the kernel chooses.
 };
 
 class Ticket;
@@ -90,6 +89,7 @@ class Upstream final : public http::ResidentTask, public std::enable_shared_from
   http::Chain<Ticket> waiting_;
   http::Chain<Ticket> streams_;
   std::size_t live_uploads_ = 0;
+  std::size_t wide_queues_ = 0;
   bool keeps_alive_ = false;
 
   std::shared_ptr<apps::Gate> gate_;
@@ -122,6 +122,10 @@ class Ticket : public http::Link<Ticket> {
   void note_reply(bool keeps_alive) noexcept;
   /// The upstream has shown that it is not hung.
   void note_progress() noexcept { pass_.note_progress(); }
+  void note_drop() noexcept { pass_.note_drop(); }
+
+  /// How much of a long reply the kernel may queue: enough for full speed if memory allows, else little.
+  [[nodiscard]] int claim_receive_queue(bool is_bulk) noexcept;
 
   /// The reply may never end, and its client knows how to reconnect. The holder is woken when it is dismissed.
   void become_stream() noexcept;
@@ -141,6 +145,7 @@ class Ticket : public http::Link<Ticket> {
   apps::Gate::Pass pass_;
   bool is_queued_ = false;
   bool is_live_upload_ = false;
+  bool has_wide_queue_ = false;
 };
 
 }  // namespace headroom::handlers
