@@ -72,7 +72,7 @@ Piece RequestStream::peek(http::Task& consumer) {
   if (input_ == Input::ended) return {.kind = Piece::Kind::end};
   if (invitation_ == Continue::expected) invitation_ = Continue::due;
   // The connection starts the clock on the client.
-  if (!consumer_.is_set()) wake();
+  if (!std::exchange(is_input_wanted_, true)) wake();
   consumer_.set(consumer);
   return {};
 }
@@ -231,6 +231,11 @@ void RequestStream::on_response_sent() {
 void RequestStream::reset() {
   if (std::exchange(output_, Output::done) == Output::done) return;
   checked(nghttp2_submit_rst_stream(session_, NGHTTP2_FLAG_NONE, id_, NGHTTP2_INTERNAL_ERROR));
+}
+
+bool RequestStream::awaits_client() const noexcept {
+  // Stays true while a trickle is consumed, or each byte would start the clock again.
+  return has_output() || (is_input_wanted_ && input_ == Input::open && unread().size() < payload_max_bytes);
 }
 
 void RequestStream::give_up_on_client() noexcept {

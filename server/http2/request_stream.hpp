@@ -54,7 +54,7 @@ class RequestStream final : public http::Task, public http::Link<RequestStream>,
 
   /// Whether some of the response may be ready, and held up by the client's window or its socket.
   [[nodiscard]] bool has_output() const noexcept { return output_ == Output::flowing; }
-  [[nodiscard]] bool awaits_client() const noexcept { return has_output() || consumer_.is_set(); }
+  [[nodiscard]] bool awaits_client() const noexcept;
   /// The client is too slow: ends the stream if it is waiting for it.
   void give_up_on_client() noexcept;
 
@@ -92,6 +92,7 @@ class RequestStream final : public http::Task, public http::Link<RequestStream>,
   Input input_ = Input::open;
   Output output_ = Output::none;
   Continue invitation_ = Continue::no;
+  bool is_input_wanted_ = false;
   bool has_sent_since_deferral_ = false;
   http::Exchange::Pointer exchange_;  ///< Last, since what it owns may refer to the rest.
 };

@@ -42,7 +42,7 @@ class Session {
 
   [[nodiscard]] bool has_streams() const noexcept { return !begun_.empty() || !waiting_.empty() || !opening_.empty(); }
   /// Whether the client's preface or a block of fields is incomplete.
-  [[nodiscard]] bool awaits_head() const noexcept { return !has_preface_ || block_frames_ > 0; }
+  [[nodiscard]] bool awaits_head() const noexcept { return !has_preface_ || block_frames_ > 0 || !opening_.empty(); }
   [[nodiscard]] std::size_t held_bytes() const noexcept;
 
   /// Visits the streams that have an exchange.

@@ -21,6 +21,8 @@ constexpr std::size_t newcomers_places = 8;
 constexpr int starts_per_pass = 8;
 /// While others wait for its place, a client has this long to answer: several round trips on a poor mobile link.
 constexpr auto patience = 1s;
+/// Once others have been waiting for that long, it has about one round trip to the far side of the world.
+constexpr auto patience_in_flood = 300ms;
 /// A hello with post-quantum key shares takes 2 KB. OpenSSL would set 128 KB aside on the client's word.
 constexpr std::size_t hello_max_bytes = 16 * 1024;
 
@@ -78,6 +80,7 @@ class Gate final : public http::Task {
   http::Chain<Handshake> inside_;
   http::Chain<Handshake> waiting_;
   std::size_t inside_count_ = 0;
+  Clock::time_point waiting_since_;
   Clock::time_point pass_;
   int starts_in_pass_ = 0;
 };
@@ -171,6 +174,7 @@ bool Gate::enter(Handshake& handshake) noexcept {
     let_in(handshake);
     return true;
   }
+  if (waiting_.empty()) waiting_since_ = http::Scheduler::current().now();
   waiting_.push_back(handshake);
   wake();
   return false;
@@ -179,8 +183,9 @@ bool Gate::enter(Handshake& handshake) noexcept {
 void Gate::run() {
   if (!waiting_.empty() && !has_place(newcomers_places)) {
     const Clock::time_point now = http::Scheduler::current().now();
+    const Clock::duration allowed = now - waiting_since_ < patience ? patience : patience_in_flood;
     inside_.for_each([&](Handshake& handshake) {
-      if (now - handshake.last_progress() >= patience) handshake.give_up(http::Refusal::memory);
+      if (now - handshake.last_progress() >= allowed) handshake.give_up(http::Refusal::memory);
     });
   }
   while (!waiting_.empty() && has_place(newcomers_places)) {

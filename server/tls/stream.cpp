@@ -139,10 +139,11 @@ bool Stream::has_close_notify() const noexcept {
 
 void Stream::note_read_stopped() noexcept {
   has_read_ahead_ = false;
-  // SSL_get_error() would be misled by errors that an app has left in this thread's queue.
-  const bool is_waiting = SSL_want_read(ssl_.get()) && !net::Stream::may_read();
-  const bool has_ended = net::Stream::at_end() || (has_close_notify() && ERR_peek_error() == 0);
-  if (is_waiting || has_ended) return;
+  // SSL_get_error() takes a failure for a wait when there is no memory to record it, so the BIO is asked instead.
+  BIO* const bio = SSL_get_rbio(ssl_.get());
+  const bool has_run_dry = BIO_should_retry(bio) != 0;
+  BIO_clear_retry_flags(bio);
+  if (has_run_dry || (has_close_notify() && ERR_peek_error() == 0)) return;
   ERR_clear_error();
   is_broken_ = true;
   set_error(EPROTO);

@@ -12,6 +12,9 @@ import hyperframe.frame
 from harness import PATIENCE, trusting_context
 
 REFUSED_STREAM = h2.errors.ErrorCodes.REFUSED_STREAM
+CONTEXT = trusting_context()
+CONTEXT.set_alpn_protocols(["h2"])
+CONTEXT.set_ecdh_curve("prime256v1")
 
 
 class StreamReset(ConnectionError):
@@ -45,11 +48,9 @@ class Connection:
     """One connection. `checks=False` lets it send fields that the protocol forbids."""
 
     def __init__(self, port, checks=True):
-        context = trusting_context()
-        context.set_alpn_protocols(["h2"])
         sock = socket.create_connection(("127.0.0.1", port), timeout=PATIENCE)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.sock = context.wrap_socket(sock, server_hostname="localhost")
+        self.sock = CONTEXT.wrap_socket(sock, server_hostname="localhost")
         assert self.sock.selected_alpn_protocol() == "h2"
         options = {"validate_outbound_headers": checks, "normalize_outbound_headers": checks}
         self.protocol = Protocol(h2.config.H2Configuration(header_encoding="latin-1", **options))

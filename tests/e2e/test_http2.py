@@ -50,6 +50,7 @@ def test_chromium_loads_a_site_and_an_app(serve_tls, app, tmp_path):
     assert {(version[:6], status) for _, version, status in requests} <= {("HTTP/2", "200"), ("HTTP/2", "304")}
 
 
+@pytest.mark.sanitized
 def test_files_are_served_as_over_http_1(serve_tls, site):
     content = os.urandom(2 * MIB)
     (site / "big.bin").write_bytes(content)
@@ -64,6 +65,7 @@ def test_files_are_served_as_over_http_1(serve_tls, site):
         assert client.get("/absent").status == 404
 
 
+@pytest.mark.sanitized
 def test_fields_are_translated_both_ways(serve_tls, app):
     server = serve_tls("--proxy", app.url)
     with Connection(server.tls_port) as client, Connection(server.tls_port) as neighbour:
@@ -96,6 +98,7 @@ def test_uploads_pass_with_and_without_a_length(serve_tls, app):
         assert client.reply(stream).body == digest(b"invited")
 
 
+@pytest.mark.sanitized
 def test_events_arrive_at_once_and_a_cut_response_is_reset(serve_tls, app):
     with Connection(serve_tls("--proxy", app.url).tls_port) as client:
         whole, cut = client.start("GET", "/events"), client.start("GET", "/cut")
@@ -116,6 +119,7 @@ def test_a_hundred_long_polls_run_at_once(serve_tls, app):
         assert {bytes(client.reply(stream).body) for stream in streams} == {b"released"}
 
 
+@pytest.mark.sanitized
 def test_limits_refuse_the_request_and_keep_the_connection(serve_tls, app):
     server = serve_tls("--proxy", app.url, "--max-body", "100K", "--transfer-timeout", "500ms")
     with Connection(server.tls_port) as client:
@@ -158,6 +162,7 @@ def test_streams_past_the_limit_are_refused(serve_tls, site):
         assert client.protocol.remote_settings.max_concurrent_streams == 100
 
 
+@pytest.mark.sanitized
 def test_floods_of_frames_end_the_connection(serve_tls, site):
     server = serve_tls(site)
     with Connection(server.tls_port) as client:
@@ -185,6 +190,38 @@ def test_silent_clients_are_let_go(serve_tls, site):
         with pytest.raises(ConnectionError, match="closed"):
             client.receive_until(lambda: False)
         assert [goaway.last_stream_id for goaway in client.goaways] == [2**31 - 1, 1]
+
+
+def test_trickles_do_not_put_time_outs_off(serve_tls, app):
+    server = serve_tls("--proxy", app.url, "--transfer-timeout", "500ms", "--min-rate", "10K", "--head-timeout", "1s")
+    with Connection(server.tls_port) as client:
+        stream = client.open("POST", "/", has_body=True)
+        client.sock.settimeout(0.05)
+        for _ in range(400):
+            client.send_body(stream, b"x", is_last=False)
+            with contextlib.suppress(TimeoutError):
+                client.receive()
+            if client.replies[stream].status:
+                break
+        assert client.replies[stream].status == 408
+
+    with Connection(server.tls_port) as client:
+        client.open("GET", "/")
+        client.sock.sendall(client.protocol.data_to_send()[:-1])
+        wait_until(lambda: server.stats()["requests"]["refused"]["too_slow"] == 2, "the unfinished head to time out")
+
+
+@pytest.mark.skipif(SANITIZED, reason="needs the cap")
+def test_cpp_app_leaks_through_restarts_and_loses_nothing(serve_tls):
+    server = serve_tls(program="example-leaky", memory="32M")
+    content = os.urandom(600 * KIB)
+    with Connection(server.tls_port) as slow, Client(server.tls_port) as client:
+        echo = slow.start("POST", "/echo", content)
+        slow.receive_until(lambda: slow.replies[echo].body)
+        while client.connection_count < 5:
+            assert {reply.status for reply in client.requests([("GET", "/leak")] * 10)} == {200}
+        assert slow.reply(echo).body == content
+    assert server.generation() >= 5
 
 
 def test_restart_says_goodbye_in_two_steps_and_finishes_transfers(serve_tls, site, app):

@@ -21,10 +21,14 @@ from secure import digest
 
 pytest_plugins = ["secure"]
 
+# Some systems' clients would choose P-384, which makes a crowd of handshakes ten times slower.
+CONTEXT = trusting_context()
+CONTEXT.set_ecdh_curve("prime256v1")
+
 
 def shake_hands(server, context=None, name="localhost", session=None):
     sock = socket.create_connection(("127.0.0.1", server.tls_port), timeout=PATIENCE)
-    return (context or trusting_context()).wrap_socket(sock, server_hostname=name, session=session)
+    return (context or CONTEXT).wrap_socket(sock, server_hostname=name, session=session)
 
 
 def presented(server, name, context=None):
@@ -35,7 +39,7 @@ def presented(server, name, context=None):
 def client_hello():
     outgoing = ssl.MemoryBIO()
     with contextlib.suppress(ssl.SSLWantReadError):
-        trusting_context().wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname="localhost").do_handshake()
+        CONTEXT.wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname="localhost").do_handshake()
     return outgoing.read()
 
 
@@ -50,6 +54,7 @@ def context_for(version, ciphers=None):
 VERSIONS = [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3]
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize("version", VERSIONS)
 def test_bodies_of_any_size_pass_in_both_directions(serve_tls, site, app, version):
     server = serve_tls(site, "--proxy", app.url)
@@ -181,7 +186,7 @@ def test_half_done_handshakes_finish_after_a_restart(serve_tls, site):
     halves = []
     for first_part in (0, 50, None):
         incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        tls = trusting_context().wrap_bio(incoming, outgoing)
+        tls = CONTEXT.wrap_bio(incoming, outgoing)
         with contextlib.suppress(ssl.SSLWantReadError):
             tls.do_handshake()
         sock = socket.create_connection(("127.0.0.1", server.tls_port), timeout=PATIENCE)
@@ -214,6 +219,17 @@ def test_stalled_handshake_times_out(serve_tls, site):
                     pass
 
 
+def test_garbled_handshake_is_closed_at_once(serve_tls, site):
+    server = serve_tls(site, "--head-timeout", "1h")
+    with socket.create_connection(("127.0.0.1", server.tls_port), timeout=PATIENCE) as sock:
+        sock.sendall(client_hello())
+        assert sock.recv(1)
+        sock.sendall(b"\x17\x03\x03\x00\x40" + bytes(64))
+        while sock.recv(65536):
+            pass
+    assert server.get("/", tls=True).status == 200
+
+
 def test_websocket_echoes_across_a_restart(serve_tls):
     async def echo(peer):
         async for message in peer:
@@ -240,7 +256,7 @@ def test_a_thousand_idle_connections_fit_in_48m(serve_tls, site, protocol):
     with contextlib.ExitStack() as stack:
         clients = []
         for _ in range(1000):
-            client = h2client.Connection(server.tls_port) if protocol == "h2" else server.connect(tls=True)
+            client = h2client.Connection(server.tls_port) if protocol == "h2" else Client(shake_hands(server))
             clients.append(stack.enter_context(client))
             assert clients[-1].get("/").status == 200
         each = (server.anonymous_bytes() - before) // len(clients)
