@@ -135,6 +135,8 @@ void Exchange::dispatch(Handler& handler) noexcept {
     next_ = &handler;
     return service.held.push_back(*this);
   }
+  std::optional<alloc::ReserveScope> reserve;
+  if (entrance_ >= Entrance::admin) reserve.emplace();
   is_relayed_ = service.relay != nullptr;
   if (is_relayed_) {
     route_fields = nullptr;

@@ -126,6 +126,8 @@ class Exchange final : public Task, public Link<Exchange> {
   [[nodiscard]] State state() const noexcept { return state_; }
   /// `request` is filled in, up to split_target(). `is_counted` if an earlier generation has counted it.
   void begin(bool is_counted = false) noexcept;
+  /// It has been held back or passed on, so no handler is at work on it.
+  [[nodiscard]] bool awaits_handler() const noexcept { return state_ == State::handling && next_ != nullptr; }
   [[nodiscard]] bool is_counted() const noexcept { return is_counted_; }
   [[nodiscard]] bool sends_body() const noexcept { return !request.is_head() && !response.status_forbids_body(); }
   std::uint64_t sent_body_bytes = 0;

@@ -31,7 +31,7 @@ class Connection final : public net::Connection, http::Transport {
   Connection(std::unique_ptr<net::Stream> socket, const net::Client& from) noexcept
       : net::Connection{std::move(socket), from} {}
 
-  void preload(std::string_view unread) { input_.preload(unread); }
+  void preload(std::string_view unread) { input_.preload(std::string{unread}); }
 
  private:
   enum class Phase : std::uint8_t { head, handling, sending, discarding, closing, lingering };
@@ -150,6 +150,7 @@ class Connection final : public net::Connection, http::Transport {
       request.tunnel = &tunnel_;
     }
     exchange_->begin(client().is_counted);
+    set_counted(false);
     return Next::step;
   }
 
@@ -324,8 +325,20 @@ class Connection final : public net::Connection, http::Transport {
   }
 
   void enter_finisher() noexcept override {
-    if (exchange_) exchange_->enter_finisher();
     wake();
+    if (!exchange_) return;
+    exchange_->enter_finisher();
+    // A request that is only waiting goes home as it came, or it would keep a finisher from every restart it waits for.
+    const http::Request& request = exchange_->request;
+    if (!exchange_->awaits_handler() || request.body != nullptr || stream().is_encrypted()) return;
+    try {
+      input_.preload(request.head + std::string{input_.bytes()});
+    } catch (const std::bad_alloc&) {
+      return;
+    }
+    set_counted(exchange_->is_counted());
+    exchange_.reset();
+    phase_ = Phase::head;
   }
 
   [[nodiscard]] std::size_t held_bytes() const noexcept override {

@@ -129,11 +129,8 @@ void split_absolute_target(http::Request& request) {
   request.authority = rest.substr(0, rest.find_first_of("/?"));
   request.target = rest.substr(request.authority.size());
   if (request.target.starts_with('/')) return;
-  // There is no path. The authority moves back over a slash of the scheme's, which makes room for one.
-  char* const start = request.head.data() + (rest.data() - request.head.data()) - 1;
-  std::rotate(start, start + 1, start + 1 + request.authority.size());
-  request.authority = {start, request.authority.size()};
-  request.target = {request.authority.end(), request.target.size() + 1};
+  // There is no path. The head stays as it came, so the target is made up elsewhere.
+  request.target = request.decoded_path = '/' + std::string{request.target};
 }
 
 }  // namespace

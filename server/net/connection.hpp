@@ -14,7 +14,7 @@ struct Client {
   bool has_address = false;
   /// The socket leads to a finisher, which passes on one request of the client's, decrypted.
   bool is_relayed = false;
-  bool is_counted = false;  ///< That request was counted before the restart.
+  bool is_counted = false;  ///< Its next request was counted before the restart.
 };
 
 /// A client's connection while it has an object: the base of the protocol drivers and of the TLS handshake. It is made
@@ -61,6 +61,7 @@ class Connection : public http::Task, public http::Link<Connection> {
  protected:
   [[nodiscard]] Stream& stream() const noexcept { return *stream_; }
   [[nodiscard]] const Client& client() const noexcept { return client_; }
+  void set_counted(bool is_counted) noexcept { client_.is_counted = is_counted; }
   /// Asks the kernel the first time.
   [[nodiscard]] const os::IpAddress& client_address() noexcept;
 

@@ -25,8 +25,11 @@ class Input {
   /// After fill() has returned false: whether nothing more will ever come.
   [[nodiscard]] bool is_exhausted() const noexcept { return has_gap_ || stream_.at_end() || stream_.error() != 0; }
 
-  /// Starts with bytes that another process had read.
-  void preload(std::string_view bytes) { bytes_ = own_ = bytes; }
+  /// Replaces what is unconsumed.
+  void preload(std::string bytes) noexcept {
+    consume(bytes_.size());
+    bytes_ = own_ = std::move(bytes);
+  }
 
   [[nodiscard]] Stream& stream() const noexcept { return stream_; }
   [[nodiscard]] std::size_t held_bytes() const noexcept { return own_.capacity(); }

@@ -82,15 +82,17 @@ def test_every_allocation_may_fail(serve, site, https, streams, tmp_path, name, 
         struct.pack_into("qqq", plan, 0, spared, doomed, 0)
 
     server.arm = lambda: None
-    assert scenario(server) and scenario(server)
-    before = holdings(server)
+    assert scenario(server) and server.get("/").status == 200
+    limits = holdings(server)
+    limits["tls"] += 2 * KIB  # OpenSSL's error queue keeps the buffers of its 16 entries.
 
     for spared in itertools.count():
         server.get("/obey")
         if scenario is across_a_restart:
             server.arm = arm
         else:
-            holdings(server) if spared < 100 else None
+            if spared < 100:
+                holdings(server)  # Empties the caches, so that the same allocations are made again.
             arm()
         try:
             scenario(server)
@@ -104,6 +106,8 @@ def test_every_allocation_may_fail(serve, site, https, streams, tmp_path, name, 
         assert server.get("/").body == b"home", spared
 
     server.arm = lambda: None
-    assert spared > 0 and scenario(server)
-    print(f"{spared} allocations; before {before}, after {holdings(server)}")
-    wait_until(lambda: all(value <= before[key] for key, value in holdings(server).items()), "no leak", timeout=10)
+    assert scenario(server)
+    # The admin pages draw on the reserve alone.
+    assert (spared == 0) == (name == "stats")
+    print(f"{spared} allocations; limits {limits}, after {holdings(server)}")
+    wait_until(lambda: all(value <= limits[key] for key, value in holdings(server).items()), "no leak", timeout=10)

@@ -5,12 +5,13 @@ import pathlib
 import random
 import signal
 import socket
+import sys
 import time
 
 import pytest
 
-from harness import (KIB, MIB, SANITIZED, Background, Client, Peak, descendants, free_port, is_running, proc_bytes,
-                     trusting_context, wait_until)
+from harness import (KIB, MIB, ROOT, SANITIZED, Background, Client, Peak, descendants, free_port, is_running,
+                     proc_bytes, trusting_context, wait_until)
 from traffic import Download, Events, Numbers, Tunnel, Upload, slowly
 
 LEDGER = "test-app-ledger"
@@ -125,6 +126,20 @@ def test_a_plain_connection_comes_home_and_its_finisher_ends(serve, streams):
         assert client.read_reply().body == b"upstream"
         wait_until(lambda: not descendants(server.pid), "the finisher to end")
         assert client.get("/").body == b"upstream"
+
+
+def test_a_request_that_waits_for_an_app_keeps_no_finisher(serve, tmp_path):
+    app = f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; exec {sys.executable} {ROOT}/tests/e2e/apps/streams.py $PORT"
+    server = serve("--", "sh", "-c", app, memory="96M")
+    with server.connect() as client:
+        client.send(Client.encode("GET", "/") * 2)
+        wait_until(lambda: server.stats()["requests"]["total"] == 1)
+        for _ in range(3):
+            server.restart()
+        wait_until(lambda: not server.stats()["finishers"], "the finishers to end")
+        (tmp_path / "go").touch()
+        assert [client.read_reply().body for _ in range(2)] == [b"upstream"] * 2
+    assert server.stats()["requests"]["total"] == 2
 
 
 def test_idle_connections_survive_without_a_finisher(serve, site):
