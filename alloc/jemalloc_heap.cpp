@@ -22,9 +22,10 @@
 
 // retain: each refused commit would leak a mapping. oversize_threshold: the arena for huge blocks has no hooks.
 // tcache: a thread whose first call comes at the cap would crash, and blocks would come from the wrong arena.
+// lg_extent_max_active_fit: a large free extent would not be split, and new pages would be charged instead.
 const char* malloc_conf =
     "narenas:1,retain:false,oversize_threshold:0,tcache:false,background_thread:false,muzzy_decay_ms:0,"
-    "thp:never,metadata_thp:disabled,prof:true,prof_active:false";
+    "thp:never,metadata_thp:disabled,lg_extent_max_active_fit:64,prof:true,prof_active:false";
 
 namespace headroom::alloc {
 namespace {

@@ -108,8 +108,10 @@ bool ledger::charge(Account account, std::size_t bytes) noexcept {
   if (heap_total + amount >= remeasure_at) remeasure();
 
   const std::int64_t shared = shared_bytes();
-  const std::int64_t limit = std::max(shared - sockets - children, std::min(shared, heap_floor_bytes)) +
-                             (reserve_depth > 0 ? spendable_reserve_bytes : 0);
+  // Sockets and children are charged after the fact. They must not take the reserve that is needed to deal with them.
+  const std::int64_t limit = reserve_depth > 0
+                                 ? shared + spendable_reserve_bytes
+                                 : std::max(shared - sockets - children, std::min(shared, heap_floor_bytes));
   if (heap_total.fetch_add(amount) + amount > limit) {
     heap_total -= amount;
     if (account >= Account::app && bytes > refused_app) refused_app = bytes;

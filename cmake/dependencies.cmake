@@ -30,7 +30,8 @@ endfunction()
 
 # Without aligned_alloc, Asio's memory goes through operator new and lands in the right account.
 headroom_dependency(boost COMPILE asio.cpp LINKS Boost::headers
-  DEFINES BOOST_ASIO_SEPARATE_COMPILATION BOOST_ASIO_DISABLE_STD_ALIGNED_ALLOC BOOST_ASIO_NO_DEPRECATED)
+  DEFINES BOOST_ASIO_SEPARATE_COMPILATION BOOST_ASIO_NO_DEPRECATED
+    BOOST_ASIO_DISABLE_STD_ALIGNED_ALLOC BOOST_ASIO_DISABLE_BOOST_ALIGN)
 headroom_dependency(fmt HEADER fmt/core.h COMPILE fmt.cpp)
 headroom_dependency(spdlog HEADER spdlog/logger.h DEFINES SPDLOG_NO_THREAD_ID SPDLOG_NO_TLS)
 headroom_dependency(toml HEADER toml++/toml.h)
