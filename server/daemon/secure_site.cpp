@@ -72,7 +72,7 @@ struct SecureSite::State {
   void publish() {
     tls::Certificates all = given;
     std::ranges::copy(renewal.certificates(), std::back_inserter(all));
-    std::ranges::stable_partition(all, is_in_date);
+    std::stable_partition(all.begin(), all.end(), is_in_date);
     context.set_certificates(std::move(all));
   }
 

@@ -89,7 +89,8 @@ class Connection:
         """Stops early if the server has finished with the stream."""
         rest = memoryview(body)
         while not self._is_settled(stream):
-            size = min(len(rest), self.protocol.local_flow_control_window(stream), self.protocol.max_outbound_frame_size)
+            window = self.protocol.local_flow_control_window(stream)
+            size = min(len(rest), window, self.protocol.max_outbound_frame_size)
             if size == 0 and rest:
                 self.receive()
                 continue
@@ -127,7 +128,8 @@ class Connection:
         return self.replies[stream].reset_code == REFUSED_STREAM or any(stream > g.last_stream_id for g in self.goaways)
 
     def _is_settled(self, stream):
-        return self.replies[stream].is_complete or self.replies[stream].reset_code is not None or self._is_disowned(stream)
+        reply = self.replies[stream]
+        return reply.is_complete or reply.reset_code is not None or self._is_disowned(stream)
 
     def receive_until(self, condition):
         while not condition():

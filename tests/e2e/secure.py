@@ -54,8 +54,8 @@ class AppHandler(http.server.BaseHTTPRequestHandler):
             self.server.release.wait(PATIENCE)
             self.answer(b"released")
         elif self.path in ("/events", "/cut"):
-            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
-            self.wfile.write(b"5\r\nfirst\r\n")
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n")
+            self.wfile.write(b"Transfer-Encoding: chunked\r\n\r\n5\r\nfirst\r\n")
             self.server.release.wait(PATIENCE)
             self.wfile.write(b"4\r\nlast\r\n0\r\n\r\n" if self.path == "/events" else b"")
             self.close_connection = True

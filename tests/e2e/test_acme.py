@@ -72,7 +72,8 @@ def pebble(tmp_path):
 @pytest.fixture
 def serve_domain(serve, site, pebble):
     def start(*arguments, http_port=pebble.http_port, env=None, **options):
-        flags = ["--domain", "localhost", "--listen", f"127.0.0.1:{http_port}", "--tls-listen", f"127.0.0.1:{free_port()}"]
+        flags = ["--domain", "localhost", "--listen", f"127.0.0.1:{http_port}"]
+        flags += ["--tls-listen", f"127.0.0.1:{free_port()}"]
         flags += ["--acme-directory", f"https://127.0.0.1:{pebble.port}/dir", "--acme-ca", pebble.chain]
         return serve(site, *flags, *arguments, env={"no_proxy": "*", **(env or {})}, **options)
 
@@ -99,7 +100,8 @@ def test_certificate_is_issued_and_renewed_while_requests_flow(serve_domain, peb
         counts[kind] += len(replies)
         time.sleep(0.01)
 
-    with Background(lambda: ask("plain", server.get("/", {"Host": "127.0.0.1"}))), Peak(server.tree_pss_bytes, 0.05) as pss:
+    plain = Background(lambda: ask("plain", server.get("/", {"Host": "127.0.0.1"})))
+    with plain, Peak(server.tree_pss_bytes, 0.05) as pss:
         server.wait_for_log("has a new certificate")
         first = verified_serial(server, pebble.root())
         with server.connect(tls=True) as kept, h2client.Connection(server.tls_port) as multiplexed:

@@ -261,9 +261,9 @@ def test_restarts_lose_no_request_and_repeat_none(serve_tls, app):
     with Client(server.tls_port) as one, Client(server.tls_port) as many:
         with Background(lambda: post_with(one, 1), lambda: post_with(many, 20)) as traffic:
             for _ in range(10):
-                counts = (one.connection_count, many.connection_count)
+                counts = {client: client.connection_count for client in (one, many)}
                 server.restart()
-                wait_until(lambda: traffic.check() or one.connection_count > counts[0] and many.connection_count > counts[1])
+                wait_until(lambda: traffic.check() or all(each.connection_count > counts[each] for each in counts))
     assert sorted(int(path[1:]) for path, _, _ in app.handled) == list(range(next(numbers)))
 
 
@@ -306,6 +306,6 @@ def test_clients_that_never_read_cannot_pass_the_cap_or_starve_others(serve_tls,
                 greedy.sock.sendall(greed)
         wanted = len(statuses) + 500
         wait_until(lambda: ordinary.check() or len(statuses) >= wanted, "the ordinary client to be served")
-    print(f"peak {server.peak_bytes() / MIB:.1f} MiB; {statuses.count(200)} of {len(statuses)} served; {set(map(str, statuses))}")
+    print(f"peak {server.peak_bytes() / MIB:.1f} MiB; {statuses.count(200)} of {len(statuses)} served")
     assert statuses.count(200) >= 0.99 * len(statuses)
     assert server.peak_bytes() <= 32 * MIB and server.generation() == 1
