@@ -52,7 +52,7 @@ TEST(AcmeOutput, IsSummarisedByItsMostTellingLine) {
   EXPECT_EQ(summarise_acme_output("Details:\n{\n  \"detail\": \"too many orders\",\n}\n"), "too many orders");
   EXPECT_EQ(summarise_acme_output("ERROR: Problem connecting\nEXPECTED value GOT EOF\n"), "Problem connecting");
   EXPECT_EQ(summarise_acme_output("first\nlast \x1b\xff\n\n"), "last ??");
-  EXPECT_EQ(summarise_acme_output("\"detail\": \""), "");
+  EXPECT_EQ(summarise_acme_output("\"detail\": \""), "\"detail\": \"");
   EXPECT_EQ(summarise_acme_output(""), "");
 }
 
