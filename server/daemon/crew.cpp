@@ -145,6 +145,7 @@ struct Crew::Rally {
 Crew::Crew(Equipment equipment, std::vector<ParkedSet> inherited)
     : equipment_{std::move(equipment)}, members_(worker_count(equipment_.settings)), workers_(members_.size()) {
   admission_.workers = workers_;
+  admission_.defers_handshakes = &equipment_.defers_handshakes;
   admission_.connections_max = connections_max(equipment_.settings.limits);
 
   const auto ready = std::make_shared<Rally>(members_.size());

@@ -15,6 +15,7 @@ namespace headroom::daemon {
 struct Equipment {
   const config::Settings& settings;
   const Listeners& listeners;
+  const std::atomic<bool>& defers_handshakes;
   int homecoming = -1;  ///< The receiving end of the way home from finishers.
   std::function<void(http::Service&, net::ClientLedger&)> make_handlers;
   net::Revive revive;

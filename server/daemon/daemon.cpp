@@ -103,6 +103,7 @@ void Daemon::equip() {
 
   Equipment equipment{.settings = settings_,
                       .listeners = record_.listeners,
+                      .defers_handshakes = defers_handshakes_,
                       .homecoming = record_.way_home[0],
                       .make_handlers = std::bind_front(&Daemon::make_handlers, this),
                       .revive = std::bind_front(&Daemon::revive, this)};
@@ -171,6 +172,7 @@ void Daemon::ping_systemd() {
 
 void Daemon::reap_children() {
   roster_.reap();
+  defers_handshakes_ = roster_.is_piling_up();
   if (roster_.entries().empty()) return;
   reap_timer_.expires_after(http::Scheduler::tick);
   reap_timer_.async_wait([this](auto /*error*/) { reap_children(); });

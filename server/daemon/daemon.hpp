@@ -91,6 +91,7 @@ class Daemon final : watchdog::Ward, handlers::Overseer {
   std::vector<Done> awaiting_audition_;
   std::vector<Done> awaiting_next_audition_;  ///< They asked after the files may have been read.
   std::string restart_failure_;
+  std::atomic<bool> defers_handshakes_{roster_.is_piling_up()};
   bool is_refusing_ = false;
   bool is_stopping_ = false;
 };

@@ -64,6 +64,13 @@ std::size_t Roster::app_calls() const noexcept {
   return calls;
 }
 
+bool Roster::is_piling_up() const noexcept {
+  // One that is older has a long transfer, which is no reason to keep anybody waiting.
+  constexpr std::chrono::nanoseconds young = std::chrono::seconds{1};
+  const auto is_young = [&, now = monotonic_ns()](const auto& entry) { return now - entry.started_ns < young.count(); };
+  return std::ranges::count_if(entries_, is_young) >= 2;
+}
+
 void Roster::end_one() {
   if (entries_.empty()) return;
   auto chosen = std::ranges::find_if(entries_, [](const auto& entry) { return status_of(entry).transfers == 0; });

@@ -25,6 +25,10 @@ class Roster {
   [[nodiscard]] std::vector<report::Finisher> measure() const;
   [[nodiscard]] std::size_t app_calls() const noexcept;
 
+  /// Whether restarts are coming faster than finishers end. Each TLS client taken on now would need one more, until
+  /// they no longer fit and requests are lost.
+  [[nodiscard]] bool is_piling_up() const noexcept;
+
   /// Kills the oldest that has only idle connections, or failing that the oldest.
   void end_one();
   void ask_all_to_stop() const noexcept;

@@ -330,7 +330,9 @@ class Connection final : public net::Connection, http::Transport {
     exchange_->enter_finisher();
     // A request that is only waiting goes home as it came, or it would keep a finisher from every restart it waits for.
     const http::Request& request = exchange_->request;
-    if (!exchange_->awaits_handler() || request.body != nullptr || stream().is_encrypted()) return;
+    const bool is_as_it_came = request.body == nullptr || (request.body == &body_ && request.body_bytes &&
+                                                           !body_.ends_within(*request.body_bytes - 1));
+    if (!exchange_->awaits_handler() || !is_as_it_came || stream().is_encrypted()) return;
     try {
       input_.preload(request.head + std::string{input_.bytes()});
     } catch (const std::bad_alloc&) {

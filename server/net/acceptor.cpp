@@ -49,6 +49,7 @@ std::uint32_t Acceptor::interest() const noexcept {
 
 void Acceptor::run() {
   if (http::Service::current().is_resting) return;
+  if (entrance_ == http::Entrance::secure_site && *admission_.defers_handshakes) return set_timeout({});
   Outcome outcome = Outcome::accepted;
   for (int count = 0; count < accepts_per_turn && outcome == Outcome::accepted; ++count) outcome = accept_one();
   if (outcome == Outcome::accepted) wake();

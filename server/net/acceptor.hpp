@@ -12,6 +12,8 @@ struct Admission {
   std::span<Worker* const> workers;
   std::size_t connections_max = 0;
   std::atomic<std::size_t> in_transit{0};  ///< Accepted by one worker, and not yet counted by another.
+  /// While set, TLS clients wait to be accepted.
+  const std::atomic<bool>* defers_handshakes = nullptr;
   ClientLedger clients;
 };
 

@@ -33,6 +33,17 @@ def test_a_fast_leak_loses_no_request_and_never_passes_the_cap(serve, path, rest
     assert stats["restarts"]["total"] == stats["generation"] - 1
 
 
+@pytest.mark.parametrize("path", ["/leak", "/blocking/leak"])
+def test_a_very_fast_leak_over_tls_loses_no_request(serve, https, path):
+    server = serve(*https, program="test-app-ledger", memory="32M")
+
+    def step():
+        assert server.get(f"{path}?bytes={MIB // 2}", tls=True).status == 200
+
+    with Background(*[step] * 32) as load:
+        wait_until(lambda: load.check() or server.generation() > 20, "the restarts")
+
+
 def test_an_allocation_larger_than_the_cap_gets_503_and_no_restart(serve):
     server = serve(program="example-leaky", memory="32M")
     with server.connect() as client:
