@@ -60,7 +60,7 @@ Action shed_load(const Sample& now, const History& past, std::int64_t threshold)
   if (past.tried < Tried::shedding_stalled) return {.kind = shed, .bytes = wanted, .stalled_for = 1s};
   if (now.free_bytes >= threshold / 2) return {};
   if (past.tried < Tried::shedding_slow) return {.kind = shed, .bytes = wanted, .stalled_for = 20ms};
-  if (now.has_finishers) return {end_finisher};
+  if (now.finisher_bytes > 0) return {end_finisher};
   return {now.free_bytes < threshold / 4 && !past.is_refusing ? refuse_requests : rest};
 }
 
@@ -118,7 +118,10 @@ Action decide(const Sample& now, const History& past) noexcept {
   if (!is_short) return {};
 
   const std::uint64_t growth = total_growth_bytes(now);
-  if (growth > now.load_bytes && growth >= growth_min_bytes) return restart_whoever_grew(now);
+  // Finishers are no crowd, and ending one cuts transfers. So they do not stand in the way of a restart that would do.
+  const bool would_do = static_cast<std::int64_t>(growth) >= now.min_free_bytes;
+  if (growth > now.load_bytes - (would_do ? now.finisher_bytes : 0) && growth >= growth_min_bytes)
+    return restart_whoever_grew(now);
   // Requests that wait for an app look stalled, but they are not what has used the room up.
   if (!is_settled && static_cast<std::int64_t>(now.load_bytes) < now.min_free_bytes) return {};
   // With no load to blame, turning clients away would mend nothing.

@@ -28,7 +28,7 @@ struct Sample {
   std::int64_t min_free_bytes = 0;
   std::uint64_t load_bytes = 0;
   std::uint64_t refused_bytes = 0;  ///< The largest allocation that the daemon's app was refused since the last sample.
-  bool has_finishers = false;
+  std::uint64_t finisher_bytes = 0;  ///< Part of the load.
   Tenant daemon;
   std::vector<Tenant> apps;
 

@@ -33,13 +33,18 @@ std::string size_of(std::int64_t bytes) {
   return format_size(std::max<std::int64_t>(bytes, 0));
 }
 
+std::uint64_t finisher_bytes(const report::Snapshot& snapshot) noexcept {
+  std::uint64_t bytes = 0;
+  for (const report::Finisher& finisher : snapshot.finishers) bytes += finisher.used_bytes;
+  return bytes;
+}
+
 std::uint64_t load_bytes(const report::Snapshot& snapshot) noexcept {
   const alloc::Figures& memory = snapshot.memory;
   // What is left in the cache after a reclaim is pinned by transfers.
-  std::uint64_t bytes = memory[Account::connections].used_bytes + memory[Account::tls].used_bytes +
-                        memory[Account::file_cache].used_bytes + memory.socket_bytes + snapshot.helper_bytes;
-  for (const report::Finisher& finisher : snapshot.finishers) bytes += finisher.used_bytes;
-  return bytes;
+  return memory[Account::connections].used_bytes + memory[Account::tls].used_bytes +
+         memory[Account::file_cache].used_bytes + memory.socket_bytes + snapshot.helper_bytes +
+         finisher_bytes(snapshot);
 }
 
 }  // namespace
@@ -133,7 +138,7 @@ class Watchdog::State {
                .min_free_bytes = static_cast<std::int64_t>(memory.min_free_bytes),
                .load_bytes = load_bytes(snapshot_),
                .refused_bytes = refused_bytes_,
-               .has_finishers = !snapshot_.finishers.empty(),
+               .finisher_bytes = finisher_bytes(snapshot_),
                .daemon = {retained_bytes(memory), start_bytes_, std::nullopt, time >= earliest_restart_}};
     const std::uint64_t lent = std::min(alloc::lent_bytes(), now.daemon.retained_bytes);
     now.daemon.retained_bytes -= lent;

@@ -35,7 +35,7 @@ def test_a_fast_leak_loses_no_request_and_never_passes_the_cap(serve, path, rest
 
 @pytest.mark.parametrize("path", ["/leak", "/blocking/leak"])
 def test_a_very_fast_leak_over_tls_loses_no_request(serve, https, path):
-    server = serve(*https, program="test-app-ledger", memory="32M")
+    server = serve(*https, program="test-app-ledger")
 
     def step():
         assert server.get(f"{path}?bytes={MIB // 2}", tls=True).status == 200

@@ -38,7 +38,7 @@ TEST(Policy, RecyclesTheAppThatGrewMost) {
 
 TEST(Policy, ShedsTheStalledThenTheSlowThenFinishersAndOnlyThenRefuses) {
   Sample now = with(0, 24);
-  now.has_finishers = true;
+  now.finisher_bytes = 2 * mebibyte;
   const Action first = decide(now, {Tried::reclaiming});
   const Action second = decide(now, {Tried::shedding_stalled});
   EXPECT_EQ(first.kind, shed);
@@ -46,8 +46,14 @@ TEST(Policy, ShedsTheStalledThenTheSlowThenFinishersAndOnlyThenRefuses) {
   EXPECT_EQ(second.kind, shed);
   EXPECT_LT(second.stalled_for, first.stalled_for);
   EXPECT_EQ(decide(now, {Tried::shedding_slow}).kind, end_finisher);
-  now.has_finishers = false;
+  now.finisher_bytes = 0;
   EXPECT_EQ(decide(now, {Tried::shedding_slow}).kind, refuse_requests);
+}
+
+TEST(Policy, PrefersARestartToEndingAFinisher) {
+  Sample now = with(8, 15);
+  now.finisher_bytes = 12 * mebibyte;
+  EXPECT_EQ(decide(now, {Tried::reclaiming}).kind, restart_daemon);
 }
 
 TEST(Policy, RefusingEndsWellAboveWhereItBegan) {
@@ -78,12 +84,13 @@ TEST(Policy, NoCrowdCausesARestartAndNothingIsDoneBeforeReclaiming) {
     const auto grown = static_cast<std::int64_t>(random() % 26);
     const auto load = static_cast<std::int64_t>(random() % 40);
     Sample now = with(grown, load);
-    now.has_finishers = random() % 2 == 0;
+    const std::int64_t finishers = std::min<std::int64_t>(load, random() % 4);
+    now.finisher_bytes = finishers * mebibyte;
     const History past{.tried = static_cast<Tried>(random() % 4), .is_refusing = random() % 2 == 0};
     const Action::Kind kind = decide(now, past).kind;
 
     const bool is_gentle = kind == rest || kind == accept_requests;
-    ASSERT_TRUE(kind != restart_daemon || grown > load) << grown << ' ' << load;
+    ASSERT_TRUE(kind != restart_daemon || grown > load - finishers) << grown << ' ' << load;
     ASSERT_TRUE(now.free_bytes < now.min_free_bytes || is_gentle) << grown << ' ' << load;
     ASSERT_TRUE(past.tried != Tried::nothing || is_gentle || kind == reclaim) << grown << ' ' << load;
   }
