@@ -2,6 +2,8 @@
 
 #include "server/app/application.hpp"
 
+#include <array>
+
 #include <fmt/core.h>
 
 #include "log/log.hpp"
@@ -28,6 +30,16 @@ void attempt(std::string_view culprit, const Hook& hook) noexcept {
   }
 }
 
+/// jemalloc takes a slab apart when its last block is freed, so a handler that keeps nothing would build and break one
+/// for each size that it uses. A block left in each of the commonest sizes prevents that, for about 90 KiB.
+void hold_small_slabs() noexcept {
+  constexpr std::size_t size_step_bytes = 16;
+  static std::array<void*, 8> blocks{};
+  for (std::size_t index = 0; index < blocks.size(); ++index) {
+    if (blocks[index] == nullptr) blocks[index] = alloc::allocate(alloc::Account::app, (index + 1) * size_step_bytes);
+  }
+}
+
 /// The state is a line "NAME SIZE" and then that many bytes, for each entry. Later releases must read this.
 std::optional<std::string_view> find_carried(std::string_view state, std::string_view name) noexcept {
   while (!state.empty()) {
@@ -43,6 +55,7 @@ std::optional<std::string_view> find_carried(std::string_view state, std::string
 }  // namespace
 
 void Application::start(const std::optional<std::string>& state) const {
+  hold_small_slabs();
   const Endpoint hooks{.name = "the start hook"};
   const AppScope scope{hooks};
   for (const auto& hook : start_hooks) hook();

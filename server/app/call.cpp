@@ -97,6 +97,17 @@ std::string_view Call::media_type() const noexcept {
   return http::take_item(type, ';');
 }
 
+void Call::set_reply(std::string body, std::string_view type_line) {
+  drop_body();
+  if (!type_line.empty()) {
+    const OwnScope own;
+    const alloc::ReserveScope reserve;
+    fields.remove("Content-Type");
+    fields.add_lines(type_line);
+  }
+  reply = std::move(body);
+}
+
 Sequel& Call::begin_sequel(std::optional<Outbox::Kind> kind) {
   drop_body();
   const OwnScope own;

@@ -64,6 +64,8 @@ class Call {
   void check_loadable(std::uint64_t bytes) const;
   /// The request's Content-Type without its parameters.
   [[nodiscard]] std::string_view media_type() const noexcept;
+  /// `type_line` is a whole line of FieldLines, or empty if the type has been set.
+  void set_reply(std::string body, std::string_view type_line);
   /// Makes the reply's body a sequel, with an outbox if a kind is given.
   Sequel& begin_sequel(std::optional<Outbox::Kind> kind);
   /// Forgets the reply's body, of whichever kind.

@@ -4,6 +4,7 @@
 #include <headroom/json.hpp>
 
 #include "server/app/call.hpp"
+#include "server/app/scopes.hpp"
 
 using nlohmann::json;
 
@@ -106,6 +107,25 @@ struct Probe {
   std::size_t trials_left = 32;  ///< Each converts the whole value.
 };
 
+/// json::dump(), less the three allocations with which it sets up a serializer each time.
+std::string serialize(const json& value) {
+  constexpr std::size_t first_guess_bytes = 127;
+  thread_local std::string text;
+  thread_local auto serializer = [] {
+    const headroom::detail::OwnScope own;
+    return nlohmann::detail::serializer<json>{nlohmann::detail::output_adapter<char>{text}, ' ',
+                                              json::error_handler_t::replace};
+  }();
+  try {
+    text.reserve(first_guess_bytes);
+    serializer.dump(value, false, false, 0);
+  } catch (...) {
+    std::string{}.swap(text);
+    throw;
+  }
+  return std::exchange(text, {});
+}
+
 }  // namespace
 
 template <>
@@ -188,7 +208,7 @@ JsonValue Request::json() const {
 }
 
 void Response::json(const nlohmann::json& value) {
-  send(value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace), "application/json");
+  call_.set_reply(serialize(value), "Content-Type: application/json\r\n");
 }
 
 }  // namespace headroom

@@ -27,18 +27,6 @@ void check_header(std::string_view name, std::string_view value) {
           "is the server's to write");
 }
 
-/// `type_line` is a whole line of FieldLines, or empty if the type has been set.
-void set_body(detail::Call& call, std::string body, std::string_view type_line) {
-  call.drop_body();
-  if (!type_line.empty()) {
-    const detail::OwnScope own;
-    const alloc::ReserveScope reserve;
-    call.fields.remove("Content-Type");
-    call.fields.add_lines(type_line);
-  }
-  call.reply = std::move(body);
-}
-
 }  // namespace
 
 Response& Response::status(int code) {
@@ -83,16 +71,16 @@ Response& Response::cookie(std::string_view name, std::string_view value, const 
 }
 
 void Response::text(std::string body) {
-  set_body(call_, std::move(body), "Content-Type: text/plain; charset=utf-8\r\n");
+  call_.set_reply(std::move(body), "Content-Type: text/plain; charset=utf-8\r\n");
 }
 
 void Response::html(std::string body) {
-  set_body(call_, std::move(body), "Content-Type: text/html; charset=utf-8\r\n");
+  call_.set_reply(std::move(body), "Content-Type: text/html; charset=utf-8\r\n");
 }
 
 void Response::send(std::string body, std::string_view content_type) {
   header("Content-Type", content_type);
-  set_body(call_, std::move(body), {});
+  call_.set_reply(std::move(body), {});
 }
 
 void Response::send(const Content& content, std::string_view content_type) {

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include <headroom/json.hpp>
+
 #include "server/app/call.hpp"
 #include "server/app/scopes.hpp"
 
@@ -15,7 +17,7 @@ using namespace headroom;
 namespace {
 
 constexpr int rounds = 41;
-constexpr int calls_per_round = 100'000;
+constexpr int calls_per_round = 20'000;
 constexpr int resource_count = 25;
 
 void keep(const void* value) {
@@ -45,6 +47,11 @@ void compare(const char* name, const auto& without, const auto& with) {
 void add_routes(detail::Application& application) {
   const Handler answer = [](Request&, Response& response) { response.text("ok"); };
   application.router.add("GET", "/plain", answer);
+  application.router.add("GET", "/json", [](Request&, Response& response) {
+    nlohmann::json reply;
+    reply["message"] = "Hello, World!";
+    response.json(reply);
+  });
   for (int resource = 0; resource < resource_count; ++resource) {
     const std::string path = "/api/things" + std::to_string(resource);
     application.router.add("GET", path, answer);
@@ -57,12 +64,13 @@ void add_routes(detail::Application& application) {
 int main() {
   detail::Application bare;
   detail::Application layered;
+  bare.start(std::nullopt);
   add_routes(bare);
   add_routes(layered);
   layered.layers.push_back({"/", [](Request&, Response&, Next& next) { next(); }});
   const detail::Endpoint& endpoint = *bare.router.endpoints().front();
 
-  const http::Request request{.method = "GET", .path = "/plain"};
+  http::Request request{.method = "GET", .path = "/plain"};
   http::FieldLines fields;
   const auto call = [&](const detail::Application& application) {
     fields.clear();
@@ -72,12 +80,14 @@ int main() {
   const auto nothing = [] { keep(nullptr); };
 
   std::printf("%-44s %7s %7s %7s\n", "ns a request", "median", "10%", "90%");
-  compare("routing /plain among 51 routes", nothing, [&] { route("/plain"); });
-  compare("routing /api/things17/{id} among 51 routes", nothing, [&] { route("/api/things17/12345"); });
+  compare("routing /plain among 52 routes", nothing, [&] { route("/plain"); });
+  compare("routing /api/things17/{id} among 52 routes", nothing, [&] { route("/api/things17/12345"); });
   compare("accounting", nothing, [&] { const detail::AppScope scope{endpoint, 1}; });
   compare(
       "one middleware", [&] { call(bare); }, [&] { call(layered); });
   compare("the one-at-a-time lock, uncontended", nothing,
           [&] { keep(detail::Turn::if_free(endpoint) ? &fields : nullptr); });
   compare("a whole plain-text call, less the lock", nothing, [&] { call(bare); });
+  request.path = "/json";
+  compare("a whole JSON call, less the lock", nothing, [&] { call(bare); });
 }
