@@ -75,6 +75,7 @@ TEST(Json, ComplaintsNameTheField) {
 
 TEST(Json, ComplaintsNameTheFieldInsideAStruct) {
   const auto order = [](const JsonValue& body) { static_cast<void>(body.as<Order>()); };
+  EXPECT_EQ(complaint(nlohmann::json(Order{"a", {{"b", 1}}}).dump(), order), "accepted");
   EXPECT_EQ(complaint(R"({"buyer": "a", "items": [{"name": "b", "price": 1}, {"name": "c", "price": "2"}]})", order),
             "The JSON field \"items[1].price\" is not as expected: type must be number, but is string.");
   EXPECT_EQ(complaint(R"({"items": []})", order), "The JSON is not as expected: key 'buyer' not found.");
