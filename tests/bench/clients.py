@@ -17,6 +17,8 @@ from dataclasses import dataclass, field
 
 from servers import HOST, BenchError, Server
 
+HANDSHAKES_A_SECOND = 1500  # Roughly, on one core.
+
 
 @dataclass(frozen=True)
 class Request:
@@ -43,6 +45,14 @@ def port_for(server: Server, request: Request) -> int:
 
 def url_for(server: Server, request: Request) -> str:
     return f"{'https' if server.setup.certificate else 'http'}://{HOST}:{port_for(server, request)}"
+
+
+def header_flags(request: Request) -> list[str]:
+    return [word for name, value in request.headers.items() for word in ("-H", f"{name}: {value}")]
+
+
+def output_of(command: list[str], seconds: int) -> str:
+    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10 * seconds + 10).stdout
 
 
 def p99(waits: list[float]) -> float:
@@ -92,10 +102,8 @@ end
 def run_wrk(server: Server, request: Request, seconds: int, connections: int, depth: int) -> Tally:
     script = WRK_SCRIPT % {"paths": " ".join(request.paths), "depth": depth, "upload_bytes": request.upload_bytes}
     command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}", "--timeout", "30"]
-    command += ["-s", server.place.write("load.lua", script), url_for(server, request)]
-    for name, value in request.headers.items():
-        command += ["-H", f"{name}: {value}"]
-    result = json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[-1])
+    command += ["-s", server.place.write("load.lua", script), *header_flags(request), url_for(server, request)]
+    result = json.loads(output_of(command, seconds).splitlines()[-1])
     if result["refused"] != (result["requests"] if request.status >= 400 else 0):
         raise BenchError(f"{result['refused']} of {result['requests']} answers had a status of 400 or more")
     # Servers may end a connection after so many requests, and wrk takes that for an error if it has sent more.
@@ -104,17 +112,23 @@ def run_wrk(server: Server, request: Request, seconds: int, connections: int, de
     return Tally(result["requests"], result["us"] / 1e6, result["p99_us"] / 1e6)
 
 
-def run_h2load(server: Server, request: Request, seconds: int) -> Tally:
+def run_h2load(server: Server, request: Request, seconds: int, connections: int, http2: bool) -> Tally:
+    """For all TLS: wrk insists on the curve P-384, which no browser chooses and which costs four handshakes' time."""
     log = server.place.folder / "h2load.log"
     log.write_text("")
-    url = url_for(server, request) + request.paths[0]
-    command = ["h2load", "-c16", "-m16", f"-D{seconds}", f"--log-file={log}", url]
-    if "Application protocol: h2" not in subprocess.run(command, capture_output=True, text=True, check=True).stdout:
+    # Given a duration, h2load never stops once it has had to reconnect.
+    length = f"-n{HANDSHAKES_A_SECOND * seconds}" if "Connection" in request.headers else f"-D{seconds}"
+    command = ["h2load", f"-c{connections}", "-m16" if http2 else "--h1", length, f"--log-file={log}"]
+    command += [*header_flags(request), url_for(server, request) + request.paths[0]]
+    began = time.monotonic()
+    output = output_of(command, seconds)
+    elapsed = time.monotonic() - began
+    if http2 and "Application protocol: h2" not in output:
         raise BenchError("HTTP/2 was not negotiated")
     rows = [line.split() for line in log.read_text().splitlines()]
     if not rows or any(int(row[1]) != request.status for row in rows):
-        raise BenchError("some HTTP/2 requests failed")
-    return Tally(len(rows), seconds, p99([int(row[2]) / 1e6 for row in rows]))
+        raise BenchError("some requests failed")
+    return Tally(len(rows), elapsed, p99([int(row[2]) / 1e6 for row in rows]))
 
 
 def connect(port: int) -> socket.socket:

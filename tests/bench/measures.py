@@ -114,8 +114,9 @@ class Load:
 
     def sample(self, server: Server, seconds: int) -> Sample:
         request = self.request_for(server)
-        if self.http2:
-            return under_load(server, lambda: clients.run_h2load(server, request, seconds))
+        if server.setup.certificate:
+            load = functools.partial(clients.run_h2load, server, request, seconds, self.connections, self.http2)
+            return under_load(server, load)
         with contextlib.ExitStack() as stack:
             if self.idle:
                 stack.enter_context(clients.idle_connections(server, self.idle, *small_file(server)))

@@ -99,7 +99,7 @@ class Bench:
                             measure.check(started[name])
                         sample = measure.sample(started[name], self.options.seconds)
                         result.samples.setdefault(name, []).append(sample)
-                    except (BenchError, OSError, HTTPException, subprocess.CalledProcessError) as error:
+                    except (BenchError, OSError, HTTPException, subprocess.SubprocessError) as error:
                         result.failures[name] = str(error)
                         result.samples.pop(name, None)
                     if work.needs_fresh_server:

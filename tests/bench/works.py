@@ -150,7 +150,7 @@ def restart(idle: int) -> Callable[[Stage], tuple[Setup, Measure]]:
 SMALL = get("/1k.bin")
 CLOSING = get("/1k.bin", headers={"Connection": "close"})
 BUSY = Load(Request(["/1k.bin"]), connections=1000)
-HTTP2 = Load(Request(["/1k.bin"]), http2=True)
+HTTP2 = Load(Request(["/1k.bin"]), connections=16, http2=True)
 PROXIED_LARGE = Load(Request(["/app/1m.bin"]), connections=16)
 UNMODIFIED = Load(Request(["/1k.bin"], status=304), lambda *_: b"")
 MISSING = Load(Request(["/missing-%d.png"], status=404), lambda *_: None)

@@ -75,7 +75,7 @@ bool Compression::advance() {
     found_.adopt_gzip(std::move(made_meanwhile), true);
     return true;
   }
-  if (!work_) work_ = std::make_shared<Work>(found_.file);
+  if (!work_) work_ = std::make_shared<Work>(Work{.file = found_.file});
   if (work_->has_failed) return true;
   if (work_->output_bytes > std::min(store.content_max_bytes(), found_.version.bytes)) {
     store.keep(found_.gzip_key, found_.version, std::make_shared<std::string>());  // So that nobody tries again.
