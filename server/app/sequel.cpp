@@ -93,6 +93,7 @@ bool Attendant::try_step() {
     (*sequel_.*step_)();
     return true;
   }
+  const alloc::ReserveScope reserve;  // At the cap the step may fail, but the reply must not hang.
   errand_.emplace(sequel_->application, sequel_->endpoint, false, static_cast<http::Task&>(*this),
                   [sequel = sequel_.get(), step = step_] { (*sequel.*step)(); });
   return false;

@@ -152,13 +152,12 @@ def test_running_and_queued_handlers_each_run_once_through_a_restart(app, gate):
     assert gauge(app, "waiting") <= 1
 
 
-# TLS connections wait in finishers, and 32M cannot hold enough of those for the faster leak.
-@pytest.mark.parametrize("tls, size", [(False, MIB // 2), (True, MIB // 16)])
-def test_a_queue_of_leaking_handlers_loses_no_request(serve, https, tls, size):
+@pytest.mark.parametrize("tls", [False, True])
+def test_a_queue_of_leaking_handlers_loses_no_request(serve, https, tls):
     server = serve(*https, program="test-app-ledger", memory="32M")
 
     def leak():
-        assert server.get(f"/blocking/leak?bytes={size}", tls=tls).status == 200
+        assert server.get(f"/blocking/leak?bytes={MIB // 2}", tls=tls).status == 200
 
     with Background(*[leak] * 32) as load:
         wait_until(lambda: load.check() or server.generation() > 12, "twelve restarts")
