@@ -14,14 +14,16 @@ namespace {
 class Text {
  public:
   template <class... Arguments>
-  explicit Text(fmt::format_string<Arguments...> format, Arguments&&... arguments)
-      : size_{fmt::format_to_n(bytes_.data(), bytes_.size(), format, std::forward<Arguments>(arguments)...).size} {}
+  explicit Text(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+    const auto end = fmt::format_to_n(bytes_.data(), bytes_.size(), format, std::forward<Arguments>(arguments)...).out;
+    size_ = end - bytes_.data();
+  }
 
-  [[nodiscard]] std::string_view view() const noexcept { return {bytes_.data(), std::min(size_, bytes_.size())}; }
+  [[nodiscard]] std::string_view view() const noexcept { return {bytes_.data(), size_}; }
 
  private:
   std::array<char, 80> bytes_;
-  std::size_t size_;
+  std::size_t size_ = 0;
 };
 
 Text content_range(ByteRange range, std::uint64_t file_bytes) {
