@@ -187,7 +187,6 @@ def test_restart_deploys_new_code_and_lets_running_requests_finish(run, tmp_path
     assert "no app named" in server.command("restart", "other").stderr
 
 
-@pytest.mark.sanitized
 def test_a_recycle_ends_event_streams_cleanly_and_gives_up_on_a_stuck_request(run, later):
     server = run("--drain-timeout", "500ms")
     stuck = later(server.request, "POST", "/wait", b"x")
@@ -211,7 +210,6 @@ def test_stopping_does_not_wait_for_event_streams(run):
     assert server.process.wait(60) == 0
 
 
-@pytest.mark.sanitized
 def test_with_overlap_the_old_copy_serves_until_the_new_one_answers(run, tmp_path, later):
     version = tmp_path / "version"
     version.write_text("1")
