@@ -1,3 +1,7 @@
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 #include <gtest/gtest.h>
 #include <headroom/headroom.hpp>
 #include <headroom/json.hpp>
@@ -139,6 +143,9 @@ TEST(Json, EveryRefusedAllocationGives503AndLeaksNothing) {
 
 // Before 3.11.3, nlohmann's constructor drops the members that it has made so far, so leaks are not checked here.
 TEST(Json, EveryRefusedAllocationInAnObjectLiteralGives503) {
+#ifdef __SANITIZE_ADDRESS__
+  const __lsan::ScopedDisabler known_leak;
+#endif
   refuse_each_allocation([](Request&, Response& response) {
     response.json({{"echo", {1, 2}}, {"text", std::string(40, 'x')}});
   });
