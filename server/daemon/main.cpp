@@ -77,7 +77,8 @@ void make_offer(const os::Descriptor& answer, const config::Settings& settings, 
   }
   alloc::set_cap(settings.memory_bytes, settings.min_free_bytes);
   if (hosted.start) hosted.start(settings, std::exchange(record.app_state, std::nullopt));
-  (new Daemon{settings, std::move(record), std::move(arguments), hosted})->run();
+  static auto* const generation = new Daemon{settings, std::move(record), std::move(arguments), hosted};
+  generation->run();
 }
 
 int run(std::vector<std::string> arguments, const Hosted& hosted) {
@@ -91,7 +92,7 @@ int run(std::vector<std::string> arguments, const Hosted& hosted) {
   if (answer) record.inputs = decode_offer(contents_of(answer)).inputs;
 
   // Never freed, since workers may still be reading the settings while an error unwinds this frame.
-  auto& command = *new config::Command{
+  static auto& command = *new config::Command{
       config::parse_command({arguments.begin() + 1, arguments.end()}, hosted.program, record.inputs)};
   if (record.generation == 1 || record.is_reload) {
     for (const std::string& warning : command.warnings) log::warning("{}", warning);

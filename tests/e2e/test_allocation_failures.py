@@ -13,11 +13,14 @@ import pytest
 
 import h2client
 from harness import KIB, Client, descendants, wait_until
+from test_library_live import UPGRADE, closing, frame
 
 pytestmark = pytest.mark.sanitized
 
 PAGE = b"a page that compresses well " * 400
 DOCUMENT = json.dumps({"list": [1, {"text": "too long for a short string"}]}, separators=(",", ":")).encode()
+FORM = b"--b\r\nContent-Disposition: form-data; name=a\r\n\r\n" + DOCUMENT + b"\r\n--b--"
+MULTIPART = {"Content-Type": "multipart/form-data; boundary=b"}
 
 
 def expect(reply, body):
@@ -30,6 +33,24 @@ def expect(reply, body):
 def over_http2(server, *request):
     with h2client.Connection(server.tls_port) as connection:
         return connection.request(*request)
+
+
+def over_a_websocket(server):
+    with server.connect() as client:
+        status = client.get("/socket", UPGRADE).status
+        assert status in (101, 503)
+        client.send(frame(0x81, DOCUMENT) + frame(0x88))
+        answer = client.file.read() if status == 101 else closing(1013)
+        echo = bytes([0x81, len(DOCUMENT)]) + DOCUMENT
+        assert answer in (echo + b"\x88\x00", echo + closing(1013), closing(1013))
+        return answer == echo + b"\x88\x00"
+
+
+def as_events(server):
+    """A stream that ends early makes a browser reconnect."""
+    reply, whole = server.get("/events"), b"retry: 500\n\ndata: too long for a short string\n\n"
+    assert reply.status == 503 or whole.startswith(reply.body)
+    return reply.body == whole
 
 
 def across_a_restart(server):
@@ -51,6 +72,10 @@ SCENARIOS = {
     "a proxied call": lambda server: expect(server.request("POST", "/up", bytes(40 * KIB)), b"741062922 40960"),
     "a handler": lambda server: expect(server.request("POST", "/echo", DOCUMENT), DOCUMENT),
     "a blocking handler": lambda server: expect(server.request("POST", "/blocking/echo", DOCUMENT), DOCUMENT),
+    "a form": lambda server: expect(server.request("POST", "/form", FORM, MULTIPART), DOCUMENT),
+    "a stream": lambda server: expect(server.get("/stream"), b"x" * 100),
+    "events": as_events,
+    "a WebSocket": over_a_websocket,
     "a handshake": lambda server: expect(server.get("/", tls=True), b"home"),
     "HTTP/2": lambda server: expect(over_http2(server, "POST", "/echo", DOCUMENT), DOCUMENT),
     "stats": lambda server: server.admin("/stats").status == 200,

@@ -10,7 +10,7 @@ out=build/fuzz
 flags=(-std=c++20 -O1 -g1 -I. "-fsanitize=fuzzer,address,undefined" -fno-sanitize-recover=all)
 
 mkdir -p "$out"
-for source in tests/fuzz/targets.cpp cmake/compiled/fmt.cpp config/units.cpp server/daemon/record.cpp \
+for source in tests/fuzz/targets.cpp cmake/compiled/fmt.cpp config/{text,units}.cpp server/daemon/record.cpp \
   server/handlers/files/ranges.cpp server/http/{fields,request}.cpp server/http1/{chunk_decoder,head}.cpp; do
   ccache clang++ "${flags[@]}" -c "$source" -o "$out/$(basename "$source").o"
 done

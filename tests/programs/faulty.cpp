@@ -39,6 +39,26 @@ int main(int argc, char** argv) {
   const auto echo = [](Request& request, Response& response) { response.text(std::string{request.body()}); };
   app.post("/echo", echo);
   app.post("/blocking/echo", echo).blocking();
+  app.post("/form", [](Request& request, Response& response) { response.text(request.form("a").text()); });
+  app.get("/stream",
+          [](Request&, Response& response) {
+            response.stream("text/plain", [left = 2, text = std::string(50, 'x')](std::string& chunk) mutable {
+              chunk = text;
+              return --left > 0;
+            });
+          })
+      .blocking();
+  app.get("/events", [](Request&, Response& response) {
+    const headroom::EventStream events = response.events();
+    events.send({"too long for a short string"});
+    events.close();
+  });
+  app.get("/socket",
+          [](Request&, Response& response) {
+            response.websocket(
+                {.on_message = [](const auto& socket, const auto& message) { socket.send(message.data); }});
+          })
+      .blocking();
   // A new generation has all its memory back, so its start is not sabotaged.
   app.get("/obey", [](Request&, Response& response) {
     headroom::alloc::fail_allocations_when(must_fail);
