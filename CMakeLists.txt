@@ -3,6 +3,7 @@ project(headroom VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "A web server that stay
 
 option(HEADROOM_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(HEADROOM_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+option(HEADROOM_LTO "Optimise the headroom command as a whole; for g++" OFF)
 set(HEADROOM_SANITIZE "" CACHE STRING "Value for -fsanitize; replaces jemalloc with a counting allocator")
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -27,12 +28,12 @@ endif()
 
 # A module can include only the modules that it names here.
 headroom_module(os)
-headroom_module(config PRIVATE fmt CLI11::CLI11 toml nlohmann_json::nlohmann_json)
+headroom_module(config COLD PRIVATE fmt CLI11::CLI11 toml nlohmann_json::nlohmann_json)
 headroom_module(alloc PRIVATE allocator)
 headroom_module(log USES os PUBLIC fmt PRIVATE spdlog)
-headroom_module(watchdog/report USES alloc config log PUBLIC nlohmann_json::nlohmann_json)
-headroom_module(watchdog/apps USES watchdog/report PUBLIC boost)
-headroom_module(watchdog USES watchdog/apps)
+headroom_module(watchdog/report COLD USES alloc config log PUBLIC nlohmann_json::nlohmann_json)
+headroom_module(watchdog/apps COLD USES watchdog/report PUBLIC boost)
+headroom_module(watchdog COLD USES watchdog/apps)
 headroom_module(server/http USES alloc config log watchdog/report PRIVATE boost)
 headroom_module(server/net USES server/http PRIVATE boost)
 headroom_module(server/tls USES server/net watchdog/apps PUBLIC OpenSSL::SSL)
@@ -40,7 +41,7 @@ headroom_module(server/http1 USES server/net PRIVATE boost)
 headroom_module(server/http2 USES server/net PRIVATE nghttp2)
 headroom_module(server/handlers USES server/http1 watchdog/apps PRIVATE zlib)
 headroom_embed(headroom_server_handlers server/handlers/admin/dashboard)
-headroom_module(server/daemon USES server/handlers server/http2 server/tls watchdog)
+headroom_module(server/daemon COLD USES server/handlers server/http2 server/tls watchdog)
 headroom_module(server/app USES server/daemon PUBLIC api)
 
 add_library(headroom INTERFACE)
@@ -48,7 +49,7 @@ add_library(headroom::headroom ALIAS headroom)
 target_link_libraries(headroom INTERFACE headroom_api $<LINK_ONLY:headroom_server_app>)
 
 headroom_program(headroom_command server/main.cpp)
-set_target_properties(headroom_command PROPERTIES OUTPUT_NAME headroom)
+set_target_properties(headroom_command PROPERTIES OUTPUT_NAME headroom HEADROOM_WHOLE_PROGRAM ON)
 
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/install.cmake)

@@ -6,6 +6,11 @@ function(headroom_compile_options target)
   target_compile_definitions(${target} PRIVATE HEADROOM_VERSION="${PROJECT_VERSION}")
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers
     -ffunction-sections -fdata-sections $<$<BOOL:${HEADROOM_WARNINGS_AS_ERRORS}>:-Werror>)
+  if(HEADROOM_LTO)
+    # Fat objects, so that tests and users' programs link as quickly as without it, and with any compiler.
+    target_compile_options(${target} PRIVATE -flto -ffat-lto-objects)
+    target_link_options(${target} PRIVATE $<IF:$<BOOL:$<TARGET_PROPERTY:HEADROOM_WHOLE_PROGRAM>>,-flto=auto,-fno-lto>)
+  endif()
   if(HEADROOM_SANITIZE)
     target_compile_options(${target} PRIVATE -fsanitize=${HEADROOM_SANITIZE} -fno-sanitize-recover=all)
   endif()
@@ -21,11 +26,12 @@ function(headroom_link target visibility)
   endforeach()
 endfunction()
 
-# headroom_module(FOLDER [USES module...] [PUBLIC library...] [PRIVATE library...])
+# headroom_module(FOLDER [COLD] [USES module...] [PUBLIC library...] [PRIVATE library...])
 # The source root is on no include path. Each module publishes links to its own headers instead, so an include that
-# goes against the declared direction does not compile.
+# goes against the declared direction does not compile. COLD code is off the path of requests, and is optimised for
+# size, since it counts against the cap.
 function(headroom_module folder)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES;PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "COLD" "" "USES;PUBLIC;PRIVATE")
   string(REPLACE "/" "_" name ${folder})
   set(target headroom_${name})
   set(published ${PROJECT_BINARY_DIR}/include/${name})
@@ -46,6 +52,9 @@ function(headroom_module folder)
   set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${published}>)
   headroom_compile_options(${target})
+  if(arg_COLD)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Os>)
+  endif()
   headroom_link(${target} PUBLIC ${arg_USES} ${arg_PUBLIC})
   headroom_link(${target} PRIVATE ${arg_PRIVATE})
 endfunction()
