@@ -132,9 +132,12 @@ def gigabyte_is_stopped_by_the_cgroup():
     configure(["python3", "/opt/check/hog.py"])
     pid = main_pid()
     with Load(app_clients=0) as load:
-        assert request("POST", "/hog").status == 502
-        assert request("GET", "/alive").status == 204
-        load.go_on()
+        # An emulated CPU fills mapped memory so slowly that the watchdog may stop the app first. Unmapped memory does
+        # not show in its samples, so there the cgroup alone must.
+        for path in ("/mapped", "/unmapped"):
+            assert request("POST", path).status == 502
+            assert request("GET", "/alive").status == 204
+            load.go_on()
     assert main_pid() == pid
     assert re.search(r"CONSTRAINT_MEMCG.*oom_memcg=\S*headroom.service/apps", shell("dmesg"))
     assert "CONSTRAINT_NONE" not in shell("dmesg")
@@ -183,7 +186,8 @@ def socket_starts_the_service():
 
 
 def automatic_cap_follows_a_cgroup_limit():
-    assert "57M" in shell(f"systemd-run --quiet --pipe -p MemoryMax=64M headroom check {SITE}")
+    shell(f"systemd-run -p Type=oneshot -p MemoryMax=64M -p StandardOutput=file:/run/said headroom check {SITE}")
+    assert "57M" in pathlib.Path("/run/said").read_text()
 
 
 def works_as_process_one():

@@ -1,4 +1,4 @@
-"""An app that takes 1 GB in one system call, at /hog."""
+"""An app that takes 1 GB in one system call when it gets a POST."""
 
 import http.server
 import mmap
@@ -10,7 +10,10 @@ MAP_NORESERVE = 0x4000
 
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
-        mmap.mmap(-1, 1 << 30, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE | MAP_NORESERVE)
+        if self.path == "/mapped":
+            mmap.mmap(-1, 1 << 30, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE | MAP_NORESERVE)
+        else:
+            os.posix_fallocate(os.memfd_create("hog"), 0, 1 << 30)
 
     def do_GET(self):
         self.send_response(204)

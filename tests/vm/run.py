@@ -119,7 +119,12 @@ def check_fresh_clone(_):
     shutil.rmtree(WORK / "fresh", ignore_errors=True)
     root = debian_root("fresh", "minbase", "git")
     run("git", "clone", "--quiet", ROOT, root / "root/headroom")
-    script = """cd /root/headroom
+    # What a booted machine has, except that packages must not start services on the host's network.
+    (root / "etc/hosts").write_text("127.0.0.1 localhost\n")
+    (root / "usr/sbin/policy-rc.d").write_text("#!/bin/sh\nexit 101\n")
+    (root / "usr/sbin/policy-rc.d").chmod(0o755)
+    script = """mount -t devpts devpts /dev/pts; mount -t tmpfs tmpfs /dev/shm; mount -t sysfs -o ro sysfs /sys
+        cd /root/headroom
         ./dev run & until (exec 3<>/dev/tcp/127.0.0.1/8080) 2>/dev/null; do kill -0 $!; sleep 1; done
         exec 3<>/dev/tcp/127.0.0.1/8080; printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3; grep '200 OK' <&3
         kill $!; wait $!
