@@ -60,8 +60,13 @@ Action shed_load(const Sample& now, const History& past, std::int64_t threshold)
   if (past.tried < Tried::shedding_stalled) return {.kind = shed, .bytes = wanted, .stalled_for = 1s};
   if (now.free_bytes >= threshold / 2) return {};
   if (past.tried < Tried::shedding_slow) return {.kind = shed, .bytes = wanted, .stalled_for = 20ms};
+  const bool would_refuse = now.free_bytes < threshold / 4 && !past.is_refusing;
+  // A crowd that has only just arrived has not had the time to look slow, and a finisher may be about to end.
+  if (past.tried < Tried::shedding_after_a_wait && (would_refuse || now.finisher_bytes > 0)) {
+    return {.kind = shed, .bytes = wanted, .wait = 30ms, .stalled_for = 20ms};
+  }
   if (now.finisher_bytes > 0) return {end_finisher};
-  return {now.free_bytes < threshold / 4 && !past.is_refusing ? refuse_requests : rest};
+  return {would_refuse ? refuse_requests : rest};
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ struct Sample {
 };
 
 /// What has been tried, in this order, since the watchdog last woke.
-enum class Tried : std::uint8_t { nothing, reclaiming, shedding_stalled, shedding_slow };
+enum class Tried : std::uint8_t { nothing, reclaiming, shedding_stalled, shedding_slow, shedding_after_a_wait };
 
 struct History {
   Tried tried = Tried::nothing;
@@ -62,6 +62,7 @@ struct Action {
   Kind kind = Kind::rest;
   std::size_t app = 0;                      ///< For recycle_app.
   std::uint64_t bytes = 0;                  ///< For shed: how much to free.
+  std::chrono::milliseconds wait{};         ///< For shed: hold new requests this long first.
   std::chrono::milliseconds stalled_for{};  ///< For shed: spare connections that have moved more recently.
 };
 

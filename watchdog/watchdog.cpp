@@ -1,5 +1,7 @@
 #include "watchdog/watchdog.hpp"
 
+#include <thread>
+
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/steady_timer.hpp>
@@ -76,7 +78,7 @@ class Watchdog::State {
     timer_.expires_after(delay);
     timer_.async_wait([this](auto cancelled) {
       if (cancelled) return;
-      alloc::purge();  // jemalloc's own decay does not run while the process is idle.
+      purge();  // jemalloc's own decay does not run while the process is idle.
       look();
     });
   }
@@ -93,6 +95,11 @@ class Watchdog::State {
       look();
       await_alarm();
     });
+  }
+
+  void purge() noexcept {
+    lent_at_purge_bytes_ = alloc::lent_bytes();
+    alloc::purge();
   }
 
   void look() {
@@ -140,7 +147,8 @@ class Watchdog::State {
                .refused_bytes = refused_bytes_,
                .finisher_bytes = finisher_bytes(snapshot_),
                .daemon = {retained_bytes(memory), start_bytes_, std::nullopt, time >= earliest_restart_}};
-    const std::uint64_t lent = std::min(alloc::lent_bytes(), now.daemon.retained_bytes);
+    // A reply that has been sent since the purge has left its pages charged.
+    const std::uint64_t lent = std::min(std::max(alloc::lent_bytes(), lent_at_purge_bytes_), now.daemon.retained_bytes);
     now.daemon.retained_bytes -= lent;
     now.load_bytes += lent;
     for (const report::App& app : snapshot_.apps) {
@@ -159,6 +167,7 @@ class Watchdog::State {
         return false;
       case reclaim:
         history_.tried = Tried::reclaiming;
+        alloc::raise_alarm();  // Holds new requests, so that the figures keep still.
         ward_.drop_caches();
         break;
       case restart_daemon:
@@ -171,11 +180,12 @@ class Watchdog::State {
         supervisor_.put_one_to_sleep();
         return false;
       case shed:
-        history_.tried = history_.tried < Tried::shedding_stalled ? Tried::shedding_stalled : Tried::shedding_slow;
+        history_.tried = static_cast<Tried>(static_cast<int>(history_.tried) + 1);
         if (static log::Throttle throttle; throttle.allows()) {
           log::warning("clients hold {} and only {} is free: closing the slowest and largest connections",
                        format_size(now.load_bytes), size_of(now.free_bytes));
         }
+        std::this_thread::sleep_for(action.wait);
         ward_.shed(action.bytes, action.stalled_for);
         break;
       case end_finisher:
@@ -193,7 +203,7 @@ class Watchdog::State {
         warn(now);
         break;
     }
-    alloc::purge();
+    purge();
     return true;
   }
 
@@ -263,6 +273,7 @@ class Watchdog::State {
   report::Snapshot snapshot_;
   History history_;
   std::uint64_t refused_bytes_ = 0;
+  std::uint64_t lent_at_purge_bytes_ = 0;
   std::chrono::seconds back_off_{0};
   Clock::time_point earliest_restart_;
   Clock::time_point next_report_;

@@ -205,10 +205,16 @@ void Crew::stop() {
   on_each([](Worker& worker) { worker.stop(); });
 }
 
-Standstill Crew::freeze() {
-  // The one step whose cost grows with idle connections comes before anybody is held.
-  on_each([](Worker& worker) { worker.sockets().make_parked_inheritable(); }, 0ms);
+void Crew::prepare_to_freeze() {
+  constexpr std::size_t slice = 1024;
+  std::size_t most = 0;
+  for (const Worker* worker : workers_) most = std::max<std::size_t>(most, worker->census().open);
+  for (std::size_t done = slice; done < most; done += slice) {
+    on_each([](Worker& worker) { worker.sockets().make_parked_inheritable(slice); }, 10ms);
+  }
+}
 
+Standstill Crew::freeze() {
   const auto deadline = http::Clock::now() + rest_max;
   on_each([](Worker& worker) { worker.service().is_resting = true; }, rest_max);
   if (!net::Pool::pause_all(deadline)) log::warning("a blocking handler has not returned; restarting without it");

@@ -47,6 +47,8 @@ class Crew {
   /// Takes the clients that are waiting to be accepted, and lets every connection finish.
   void stop();
 
+  /// Does the part of freeze() that grows with idle connections, in slices between which requests are served.
+  void prepare_to_freeze();
   /// Holds new requests, lets running handlers return, and has every worker stand still until thaw().
   [[nodiscard]] Standstill freeze();
   void thaw();

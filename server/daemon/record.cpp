@@ -1,6 +1,6 @@
 #include "server/daemon/record.hpp"
 
-#include <cstring>
+#include <span>
 #include <stdexcept>
 
 // The members' names are the keys. A key that is missing keeps its default, and an unknown one is ignored.
@@ -23,17 +23,11 @@ using nlohmann::json;
 static_assert(sizeof(net::Parked) == 12, "the record holds these as they are in memory");
 
 void to_json(json& document, const ParkedSet& set) {
-  const auto* const start = reinterpret_cast<const std::uint8_t*>(set.connections.data());
-  document = {{"epoll", set.epoll},
-              {"connections", json::binary({start, start + set.connections.size() * sizeof(net::Parked)})}};
+  document = {{"epoll", set.epoll}, {"count", set.connections.size()}};
 }
 
 void from_json(const json& document, ParkedSet& set) {
-  const json::binary_t& bytes = document.at("connections").get_binary();
   set.epoll = document.at("epoll");
-  set.connections.resize(bytes.size() / sizeof(net::Parked));
-  std::copy_n(bytes.data(), set.connections.size() * sizeof(net::Parked),
-              reinterpret_cast<std::uint8_t*>(set.connections.data()));
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Door, entrance, address, may_move)
@@ -57,7 +51,7 @@ std::string to_bytes(const json& document) {
 template <class Reader>
 auto read_bytes(std::string_view bytes, const std::string& what, Reader read) {
   try {
-    return read(json::from_cbor(bytes));
+    return read(json::from_cbor(bytes, /*strict=*/false));
   } catch (const json::exception& error) {
     throw std::runtime_error{what + " is damaged: " + error.what()};
   }
@@ -82,11 +76,16 @@ std::string encode(const Record& record) {
   for (std::size_t index = 0; index < report::refusal_names.size(); ++index) {
     document["refusals"][report::refusal_names.at(index)] = record.traffic.refusals.at(index);
   }
-  return to_bytes(document);
+  // These follow the map, because CBOR is read a byte at a time and clients are waiting.
+  std::string bytes = to_bytes(document);
+  for (const ParkedSet& set : record.parked) {
+    bytes.append(reinterpret_cast<const char*>(set.connections.data()), std::span{set.connections}.size_bytes());
+  }
+  return bytes;
 }
 
 Record decode_record(std::string_view bytes) {
-  return read_bytes(bytes, "the hand-over record", [](const json& document) {
+  return read_bytes(bytes, "the hand-over record", [&bytes](const json& document) {
     if (document.at("format") != record_format) {
       throw std::runtime_error{"the hand-over record has a format that this release does not know"};
     }
@@ -95,6 +94,15 @@ Record decode_record(std::string_view bytes) {
     for (std::size_t index = 0; index < report::refusal_names.size(); ++index) {
       const std::string name{report::refusal_names.at(index)};
       record.traffic.refusals.at(index) = document.at("refusals").value(name, std::uint64_t{0});
+    }
+    for (std::size_t index = record.parked.size(); index-- > 0;) {
+      const std::size_t count = document.at("parked").at(index).at("count");
+      if (count > bytes.size() / sizeof(net::Parked)) throw std::runtime_error{"the hand-over record is cut short"};
+      std::vector<net::Parked>& connections = record.parked[index].connections;
+      connections.resize(count);
+      const std::size_t size = std::span{connections}.size_bytes();
+      bytes.copy(reinterpret_cast<char*>(connections.data()), size, bytes.size() - size);
+      bytes.remove_suffix(size);
     }
     return record;
   });

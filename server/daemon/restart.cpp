@@ -116,6 +116,7 @@ void Daemon::hand_over(const Successor& successor, Record next, const std::strin
   awaiting_next_audition_.clear();
 
   try {
+    crew_->prepare_to_freeze();
     reporter_.note_restart({}, reason, last);
     std::vector<int> inherited;
     next.generation = record_.generation + 1;

@@ -15,26 +15,26 @@ namespace asio = boost::asio;
 using namespace std::chrono_literals;
 
 struct Loop::Asio {
-  explicit Asio(int epoll) : set{context, epoll} {}
+  Asio() = default;
   Asio(const Asio&) = delete;
   Asio& operator=(const Asio&) = delete;
   ~Asio() { set.release(); }
 
-  void wait_until(http::Clock::time_point deadline) {
-    if (!std::exchange(is_waiting, true)) {
-      const alloc::ReserveScope reserve;
-      set.async_wait(asio::posix::descriptor_base::wait_read, [this](auto /*error*/) { is_waiting = false; });
-    }
+  void watch(int epoll) {
+    if (std::exchange(is_waiting, true)) return;
+    const alloc::ReserveScope reserve;
+    // Not before the first lull, because the kernel walks the whole set when it is nested.
+    if (!set.is_open()) set.assign(epoll);
+    set.async_wait(asio::posix::descriptor_base::wait_read, [this](auto /*error*/) { is_waiting = false; });
+  }
+
+  void run_one(http::Clock::time_point deadline) {
     context.restart();
-    if (deadline == http::Clock::time_point::max()) {
-      context.run_one();
-    } else {
-      context.run_one_until(deadline);
-    }
+    deadline == http::Clock::time_point::max() ? context.run_one() : context.run_one_until(deadline);
   }
 
   asio::io_context context{1};
-  asio::posix::stream_descriptor set;
+  asio::posix::stream_descriptor set{context};
   bool is_waiting = false;
 };
 
@@ -42,7 +42,7 @@ Loop::Loop(http::Scheduler& scheduler, SocketSet& sockets, std::function<void(co
     : scheduler_{scheduler},
       sockets_{sockets},
       revive_{std::move(revive)},
-      asio_{std::make_unique<Asio>(sockets.descriptor())},
+      asio_{std::make_unique<Asio>()},
       doorbell_{os::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd")} {
   sockets_.watch(doorbell_.get(), *this);
 }
@@ -74,12 +74,17 @@ bool Loop::turn(std::chrono::milliseconds timeout) noexcept {
 }
 
 void Loop::run() {
+  auto linger = http::Scheduler::tick;
   while (!is_leaving_) {
-    for (auto linger = 0ms; turn(linger) && posted_.load(std::memory_order_relaxed) <= 0 && !is_leaving_;) {
+    const bool has_mail = posted_.load(std::memory_order_relaxed) > 0;
+    if (has_mail) asio_->run_one(http::Clock::time_point::max());
+    if (turn(posted_ > 0 ? 0ms : linger) || has_mail || is_leaving_) {
       linger = http::Scheduler::tick;
+      continue;
     }
-    if (is_leaving_) break;
-    asio_->wait_until(posted_ > 0 ? http::Clock::time_point::max() : scheduler_.next_expiry());
+    asio_->watch(sockets_.descriptor());
+    asio_->run_one(scheduler_.next_expiry());
+    linger = 0ms;
   }
 }
 

@@ -87,10 +87,13 @@ void SocketSet::for_each_parked(const std::function<void(const Parked&)>& visit)
   });
 }
 
-void SocketSet::make_parked_inheritable() noexcept {
-  for_each_slot([](int descriptor, Slot& slot) {
-    if (slot.is_parked && !std::exchange(slot.is_inheritable, true)) os::set_inheritable(descriptor, true);
+bool SocketSet::make_parked_inheritable(std::size_t count) noexcept {
+  for_each_slot([&count](int descriptor, Slot& slot) {
+    if (!slot.is_parked || slot.is_inheritable || count == 0) return;
+    os::set_inheritable(descriptor, slot.is_inheritable = true);
+    --count;
   });
+  return count > 0;
 }
 
 int SocketSet::poll(std::chrono::milliseconds timeout,

@@ -59,8 +59,8 @@ class SocketSet {
   [[nodiscard]] std::size_t parked_count() const noexcept { return parked_count_; }
   /// The visitor may forget the connection.
   void for_each_parked(const std::function<void(const Parked&)>& visit);
-  /// Lets parked connections stay open across exec. Does its work only once for each.
-  void make_parked_inheritable() noexcept;
+  /// Lets up to `count` more parked connections stay open across exec. Returns whether that was all of them.
+  bool make_parked_inheritable(std::size_t count = SIZE_MAX) noexcept;
 
   /// Waits for events and tells the watchers. `revive` gets each parked connection that has something to say.
   /// Returns the number of events.

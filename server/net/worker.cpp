@@ -151,12 +151,13 @@ void Worker::take_census() noexcept {
   census_.busy = busy;
   const auto kernel_bytes = static_cast<std::int64_t>(busy > 0 ? sockets_.kernel_bytes() : 0);
   alloc::charge_sockets(kernel_bytes - census_.kernel_bytes.exchange(kernel_bytes));
-  newly_full_sockets_ = 0;
 }
 
 void Worker::note_full_socket() noexcept {
-  // A crowd of slow readers would pin the whole machine's memory between two timed counts.
-  if (++newly_full_sockets_ > 8 + connection_count_ / 64) caretaker_.wake();
+  // A crowd of slow readers would pin the whole machine's memory before the next census, which corrects this guess.
+  constexpr std::int64_t full_queue_bytes = 128 * 1024;
+  census_.kernel_bytes += full_queue_bytes;
+  alloc::charge_sockets(full_queue_bytes);
 }
 
 bool Worker::holds(http::Entrance entrance) noexcept {

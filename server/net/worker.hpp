@@ -103,7 +103,7 @@ class alignas(64) Worker {
     explicit Caretaker(Worker& worker) noexcept : worker_{worker} {}
 
    private:
-    void run() override { worker_.take_census(); }
+    void run() override {}
     void time_out() override { worker_.take_care(); }
     void fail(const std::exception& /*error*/) noexcept override {}
 
@@ -128,7 +128,6 @@ class alignas(64) Worker {
   Revive revive_;
   http::Chain<Connection> connections_;
   std::size_t connection_count_ = 0;
-  std::size_t newly_full_sockets_ = 0;
   Caretaker caretaker_{*this};
   http::Clock::time_point next_census_;
   http::Clock::time_point next_sweep_;

@@ -130,7 +130,7 @@ def test_out_of_descriptors_there_is_no_busy_loop_and_service_resumes(serve, sit
 
 def test_idle_connections_make_way_for_new_ones_at_the_limit(serve, site):
     server = serve(site, "--max-connections", "50")
-    with crowd(server, 50, *CROWDS["idle connections"][1:]):
+    with crowd(server, 60, *CROWDS["idle connections"][1:]):
         assert server.get("/").body == b"home"
     assert server.refusals()["connections"] > 0
 

@@ -23,8 +23,9 @@ def settled(server):
     wait_until(lambda: server.stats()["connections"]["open"] == 1, "the clients to go")
     server.restart()
     wait_until(lambda: not descendants(server.pid), "the finishers to end")
-    time.sleep(0.2)
-    return server.descriptor_count(), server.anonymous_bytes()
+    # The last request for /stats may not have been closed yet, so the least of several samples counts.
+    samples = [time.sleep(0.05) or (server.descriptor_count(), server.anonymous_bytes()) for _ in range(10)]
+    return min(samples)
 
 
 @pytest.mark.parametrize("restarts", [pytest.param(60, marks=pytest.mark.sanitized),

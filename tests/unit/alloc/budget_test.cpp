@@ -67,8 +67,8 @@ class Budget : public testing::Test {
  protected:
   void SetUp() override {
     purge();
-    set_cap(cap, 4 * mebibyte);
     static_cast<void>(take_refused_app_bytes());
+    set_cap(cap, 4 * mebibyte);
   }
   void TearDown() override { set_cap(1024 * mebibyte, 0); }
 

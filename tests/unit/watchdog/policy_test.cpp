@@ -45,9 +45,10 @@ TEST(Policy, ShedsTheStalledThenTheSlowThenFinishersAndOnlyThenRefuses) {
   EXPECT_GT(first.bytes, 4U * mebibyte);
   EXPECT_EQ(second.kind, shed);
   EXPECT_LT(second.stalled_for, first.stalled_for);
-  EXPECT_EQ(decide(now, {Tried::shedding_slow}).kind, end_finisher);
+  EXPECT_GT(decide(now, {Tried::shedding_slow}).wait, second.stalled_for);
+  EXPECT_EQ(decide(now, {Tried::shedding_after_a_wait}).kind, end_finisher);
   now.finisher_bytes = 0;
-  EXPECT_EQ(decide(now, {Tried::shedding_slow}).kind, refuse_requests);
+  EXPECT_EQ(decide(now, {Tried::shedding_after_a_wait}).kind, refuse_requests);
 }
 
 TEST(Policy, PrefersARestartToEndingAFinisher) {
@@ -86,7 +87,7 @@ TEST(Policy, NoCrowdCausesARestartAndNothingIsDoneBeforeReclaiming) {
     Sample now = with(grown, load);
     const std::int64_t finishers = std::min<std::int64_t>(load, random() % 4);
     now.finisher_bytes = finishers * mebibyte;
-    const History past{.tried = static_cast<Tried>(random() % 4), .is_refusing = random() % 2 == 0};
+    const History past{.tried = static_cast<Tried>(random() % 5), .is_refusing = random() % 2 == 0};
     const Action::Kind kind = decide(now, past).kind;
 
     const bool is_gentle = kind == rest || kind == accept_requests;
