@@ -13,7 +13,7 @@ find_library(HEADROOM_ssl_ARCHIVE libssl.a)
 find_library(HEADROOM_crypto_ARCHIVE libcrypto.a)
 if(HEADROOM_ssl_ARCHIVE AND HEADROOM_crypto_ARCHIVE)
   headroom_program(headroom-standalone server/main.cpp)
-  set_target_properties(headroom-standalone PROPERTIES EXCLUDE_FROM_ALL ON)
+  set_target_properties(headroom-standalone PROPERTIES EXCLUDE_FROM_ALL ON HEADROOM_WHOLE_PROGRAM ON)
   target_link_libraries(headroom-standalone PRIVATE ${libraries} ${HEADROOM_ssl_ARCHIVE} ${HEADROOM_crypto_ARCHIVE})
 endif()
 
@@ -23,6 +23,11 @@ foreach(library IN LISTS libraries)
   list(TRANSFORM links REPLACE "^.*(Boost::headers|CLI11::CLI11).*$" "$<BUILD_INTERFACE:\\0>")
   set_property(TARGET ${library} PROPERTY INTERFACE_LINK_LIBRARIES ${links})
 endforeach()
+
+# Left to itself, the linker would optimise the whole library again for each program, which takes a minute.
+if(HEADROOM_LTO)
+  target_link_options(headroom_api INTERFACE $<INSTALL_INTERFACE:-fno-lto>)
+endif()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/headroom)
 target_include_directories(headroom_api INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -16,7 +16,7 @@ HERE = pathlib.Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "e2e"))
 
 from certificates import make_certificate  # noqa: E402
-from harness import ROOT, Server  # noqa: E402
+from harness import ROOT, Server, free_port  # noqa: E402
 
 WORK = ROOT / "build/vm"
 GUEST_PACKAGES = "linux-image-cloud-amd64 systemd-sysv udev adduser libssl3 logrotate python3 sbcl cl-hunchentoot"
@@ -123,10 +123,13 @@ def check_fresh_clone(_):
     (root / "etc/hosts").write_text("127.0.0.1 localhost\n")
     (root / "usr/sbin/policy-rc.d").write_text("#!/bin/sh\nexit 101\n")
     (root / "usr/sbin/policy-rc.d").chmod(0o755)
-    script = """mount -t devpts devpts /dev/pts; mount -t tmpfs tmpfs /dev/shm; mount -t sysfs -o ro sysfs /sys
+    # The root shares the host's network, where the default port may be another program's.
+    port = free_port()
+    script = f"""mount -t devpts devpts /dev/pts; mount -t tmpfs tmpfs /dev/shm; mount -t sysfs -o ro sysfs /sys
         cd /root/headroom
-        ./dev run & until (exec 3<>/dev/tcp/127.0.0.1/8080) 2>/dev/null; do kill -0 $!; sleep 1; done
-        exec 3<>/dev/tcp/127.0.0.1/8080; printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3; grep '200 OK' <&3
+        HEADROOM_LISTEN={port} ./dev run 2> >(tee /tmp/run.log >&2) &
+        until grep -qs 'ready, with' /tmp/run.log; do kill -0 $!; sleep 1; done
+        exec 3<>/dev/tcp/127.0.0.1/{port}; printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3; grep '200 OK' <&3
         kill $!; wait $!
         ./dev test"""
     run(*inside(root), "env", "-i", "HOME=/root", "PATH=/usr/sbin:/usr/bin", "bash", "-ec", script)
