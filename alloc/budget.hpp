@@ -88,8 +88,8 @@ void purge() noexcept;
 [[nodiscard]] bool alarm_is_raised() noexcept;
 void raise_alarm() noexcept;
 
-/// Lowers the alarm, to be raised again when free space falls below `free_bytes`.
-void rearm_alarm(std::uint64_t free_bytes) noexcept;
+/// Lowers the alarm, to be raised again when free space falls below `free_bytes`. Returns whether it was up.
+bool rearm_alarm(std::uint64_t free_bytes) noexcept;
 
 /// The largest allocation that the app was refused since the last call, or 0.
 [[nodiscard]] std::size_t take_refused_app_bytes() noexcept;

@@ -41,6 +41,8 @@ constinit Bytes stacks{0};
 constinit Bytes sockets{0};
 constinit Bytes children{0};
 constinit Bytes lent{0};
+/// The heap's size when memory that cannot be refused left it no room; else 0. The reserve then counts from there.
+constinit Bytes heap_at_overrun{0};
 constinit Bytes remeasure_at{0};
 constinit Bytes alarm_below{0};
 constinit std::atomic<std::size_t> refused_app{0};
@@ -76,6 +78,11 @@ std::int64_t records() noexcept {
   return static_cast<std::int64_t>(heap::record_bytes());
 }
 
+/// What the heap, sockets and children have to share.
+std::int64_t shared_bytes() noexcept {
+  return cap - reserve_bytes - code - stacks - records();
+}
+
 ProcessSizes remeasure() noexcept {
   const ProcessSizes sizes = read_process_sizes();
   remeasure_at = heap_total + remeasure_bytes;
@@ -84,12 +91,12 @@ ProcessSizes remeasure() noexcept {
     code = static_cast<std::int64_t>(sizes.file_backed);
     stacks = std::max(stack_min_bytes, anonymous - heap_total - records());
   }
+  if (heap_total <= shared_bytes()) {
+    heap_at_overrun = 0;
+  } else if (heap_at_overrun == 0) {
+    heap_at_overrun = heap_total.load();
+  }
   return sizes;
-}
-
-/// What the heap, sockets and children have to share.
-std::int64_t shared_bytes() noexcept {
-  return cap - reserve_bytes - code - stacks - records();
 }
 
 std::int64_t free_now() noexcept {
@@ -110,7 +117,7 @@ bool ledger::charge(Account account, std::size_t bytes) noexcept {
   const std::int64_t shared = shared_bytes();
   // Sockets and children are charged after the fact. They must not take the reserve that is needed to deal with them.
   const std::int64_t limit = reserve_depth > 0
-                                 ? shared + spendable_reserve_bytes
+                                 ? std::max(shared, heap_at_overrun.load()) + spendable_reserve_bytes
                                  : std::max(shared - sockets - children, std::min(shared, heap_floor_bytes));
   if (heap_total.fetch_add(amount) + amount > limit) {
     heap_total -= amount;
@@ -212,13 +219,14 @@ void raise_alarm() noexcept {
   if (alarm_event >= 0 && !alarm.is_raised.exchange(true)) ::eventfd_write(alarm_event, 1);
 }
 
-void rearm_alarm(std::uint64_t free_bytes) noexcept {
+bool rearm_alarm(std::uint64_t free_bytes) noexcept {
   alarm_below = static_cast<std::int64_t>(free_bytes);
   eventfd_t count = 0;
   ::eventfd_read(alarm_event, &count);
-  alarm.is_raised = false;
+  const bool was_raised = alarm.is_raised.exchange(false);
   // Refused while the watchdog was already looking, and so not yet seen.
   if (refused_app > 0) raise_alarm();
+  return was_raised;
 }
 
 std::size_t take_refused_app_bytes() noexcept {

@@ -118,9 +118,7 @@ class Watchdog::State {
     } catch (const std::exception& error) {
       if (static log::Throttle throttle; throttle.allows()) log::error("the watchdog failed: {}", error.what());
     }
-    const bool was_raised = alloc::alarm_is_raised();
-    alloc::rearm_alarm(std::max<std::int64_t>(alarm_below, 0));
-    if (was_raised) ward_.release_held();
+    if (alloc::rearm_alarm(std::max<std::int64_t>(alarm_below, 0))) ward_.release_held();
     look_in(delay);
   }
 

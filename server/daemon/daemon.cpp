@@ -23,6 +23,13 @@ using namespace std::chrono_literals;
 using config::format_size;
 using http::Entrance;
 
+void announce_listeners(const Listeners& listeners) {
+  for (const Listener& listener : listeners) {
+    if (listener.door.entrance < Entrance::admin) log::info("serving {}", url_of(listener));
+    if (listener.door.entrance == Entrance::admin) log::info("admin pages at {}", url_of(listener));
+  }
+}
+
 }  // namespace
 
 Daemon::Daemon(const config::Settings& settings, Record record, std::vector<std::string> arguments,
@@ -48,6 +55,7 @@ void Daemon::run() {
     announce();
   } else {
     log::info("generation {} is serving, after a pause of {:.1f} ms", record_.generation, pause / 1.0ms);
+    if (record_.is_reload) announce_listeners(record_.listeners);
     reporter_.note_restart_end({}, std::chrono::floor<std::chrono::microseconds>(pause), record_.abandoned_connections);
   }
   systemd::notify("READY=1");
@@ -141,10 +149,7 @@ void Daemon::announce() {
             format_size(memory.cap_bytes), settings_.memory_is_automatic ? " (auto)" : "", format_size(outside),
             format_size(memory.reserve_bytes), format_size(memory.used_bytes - outside - memory.reserve_bytes),
             format_size(memory.free_bytes), format_size(memory.min_free_bytes));
-  for (const Listener& listener : record_.listeners) {
-    if (listener.door.entrance < Entrance::admin) log::info("serving {}", url_of(listener));
-    if (listener.door.entrance == Entrance::admin) log::info("admin pages at {}", url_of(listener));
-  }
+  announce_listeners(record_.listeners);
   const std::size_t workers = crew_->workers().size();
   log::info("ready, with {} worker{}", workers, workers == 1 ? "" : "s");
 }
@@ -156,7 +161,7 @@ void Daemon::await_signals() {
     if (taken[SIGUSR1]) log::lines(log::Level::info, report::render_room(reporter_.to_json(snapshot())));
     if (taken[SIGTERM] || taken[SIGINT]) return stop();
     if (taken[SIGHUP]) reload({});
-    if (taken[SIGUSR2]) re_execute("it was sent SIGUSR2");
+    if (taken[SIGUSR2]) restart_as_is("it was sent SIGUSR2", false);
   });
 }
 
@@ -184,7 +189,8 @@ void Daemon::stop() {
     if (stop_timer_.cancel() > 0) await_last_connection({});
     return;
   }
-  log::info("stopping; transfers have {} to finish", config::format_duration(settings_.stop_timeout));
+  log::info("stopping; transfers have {} to finish, or until a second signal",
+            config::format_duration(settings_.stop_timeout));
   systemd::notify("STOPPING=1");
   audition_.reset();
   crew_->stop();

@@ -59,7 +59,8 @@ class Daemon final : watchdog::Ward, handlers::Overseer {
   void release_held() override;
 
   // restart.cpp: one hand-over for the watchdog, signals, reloads and upgrades.
-  void re_execute(const std::string& reason) override;
+  void re_execute(const std::string& reason) override { restart_as_is(reason, true); }
+  void restart_as_is(const std::string& reason, bool is_for_memory);
   void restart(const std::string& app, Done done) override;
   void reload(Done done) override;
   void begin_audition();

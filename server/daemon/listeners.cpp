@@ -186,7 +186,9 @@ os::Descriptor lock_state_folder(const std::string& path) {
   }
   if (::flock(folder.get(), LOCK_EX | LOCK_NB) != 0) {
     throw std::runtime_error{
-        fmt::format("another Headroom is using the state folder {}. Give this one its own with --state-dir.", path)};
+        fmt::format("Headroom is already running with the state folder {}. For a second one, choose another --listen, "
+                    "and another --state-dir if you set one.",
+                    path)};
   }
   return folder;
 }

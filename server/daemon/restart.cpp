@@ -26,14 +26,14 @@ void require_compatible(const Offer& offer, const config::Settings& settings) {
 
 }  // namespace
 
-void Daemon::re_execute(const std::string& reason) {
+void Daemon::restart_as_is(const std::string& reason, bool is_for_memory) {
   if (is_stopping_) return;
   try {
     // This name leads to the running binary even if its file has been replaced or deleted.
     const Successor same{"/proc/self/exe", arguments_};
     const report::Snapshot last = snapshot();
     log::info("restarting, because {}", reason);
-    log::lines(log::Level::info, reporter_.to_text(last));
+    if (is_for_memory) log::lines(log::Level::info, reporter_.to_text(last));
     Record next = record_;
     next.is_reload = false;
     hand_over(same, std::move(next), reason, last);
@@ -49,7 +49,7 @@ void Daemon::restart(const std::string& app, Done done) {
   if (!app.empty()) return supervisor_->recycle(app, reason, std::move(done));
   restart_failure_.clear();
   done({});
-  re_execute(reason);
+  restart_as_is(reason, false);
 }
 
 void Daemon::reload(Done done) {

@@ -162,7 +162,7 @@ class Connection final : public net::Connection, http::Transport {
     if (exchange_->state() == Exchange::State::responded) return send_head(batch);
     if (stream().has_hung_up()) return Next::close;
     if (!stream().flush() || body_.is_waiting()) return Next::client;
-    return Next::server;
+    return stream().peer_has_closed() && Worker::current().is_stopping() ? Next::half_closed : Next::server;
   }
 
   [[nodiscard]] bool may_stay_open() const noexcept {
@@ -289,6 +289,8 @@ class Connection final : public net::Connection, http::Transport {
         return drop();
       case Next::half_closed:
         return drop();
+      case Next::step:  // Left over from a wait that has ended.
+        return;
       default:
         return close();
     }

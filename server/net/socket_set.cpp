@@ -114,8 +114,12 @@ int SocketSet::poll(std::chrono::milliseconds timeout,
 }
 
 void SocketSet::suspend_watchers() noexcept {
-  for_each_slot([this](int descriptor, const Slot& slot) {
-    if (slot.watcher != nullptr) control(EPOLL_CTL_DEL, descriptor, nullptr);
+  for_each_slot([this](int descriptor, Slot& slot) {
+    if (slot.watcher == nullptr) return;
+    control(EPOLL_CTL_DEL, descriptor, nullptr);
+    // It has woken since it was made ready for the exec, and a copy there would keep the finisher's close from its
+    // client.
+    if (std::exchange(slot.is_inheritable, false)) os::set_inheritable(descriptor, false);
   });
 }
 

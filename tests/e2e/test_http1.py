@@ -3,6 +3,7 @@
 import signal
 import socket
 import subprocess
+import threading
 import time
 
 import pytest
@@ -25,6 +26,14 @@ def test_pipelined_requests_are_answered_in_order(echo):
     with echo.connect() as client:
         client.send(b"".join(Client.encode("POST", "/echo", b"%d" % number) for number in range(500)))
         assert [client.read_reply().body for _ in range(500)] == [b"%d" % number for number in range(500)]
+
+
+def test_a_pipeline_that_never_pauses_is_not_timed_out(serve, site):
+    count = 500_000
+    with serve(site, "--idle-timeout", "100ms").connect() as client:
+        client.get("/")
+        threading.Thread(target=client.send, args=[Client.encode("HEAD", "/") * count], daemon=True).start()
+        assert client.file.read().count(b"200 OK") == count
 
 
 def test_pipelined_answers_share_one_write(serve, site):

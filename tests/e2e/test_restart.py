@@ -155,6 +155,23 @@ def test_idle_connections_survive_without_a_finisher(serve, site):
     assert all(client.get("/").body == b"home" for client in clients)
 
 
+def test_a_connection_that_wakes_during_a_restart_still_sees_its_close(serve, site):
+    (site / "large").write_bytes(bytes(MIB))
+    server = serve(site, memory="256M")
+    descriptors, _ = settled(server)
+    idle = [server.connect() for _ in range(3000)]
+    for _ in range(5):
+        waking = [idle.pop(0) for _ in range(60)]
+        server.process.send_signal(signal.SIGUSR2)
+        for client in waking:
+            client.send(Client.encode("GET", "/large", headers={"Connection": "close"}))
+            time.sleep(0.00005)
+        assert all(len(client.file.read()) > MIB for client in waking)
+    for client in idle:
+        client.close()
+    assert settled(server)[0] == descriptors
+
+
 def test_the_drain_ends_a_transfer_visibly_and_counts_it(serve, streams):
     server = serve(*streams, "--drain", "1s")
     with server.connect() as client:

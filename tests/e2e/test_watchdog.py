@@ -65,6 +65,13 @@ def test_large_leaks_lead_to_restarts_and_not_to_503_for_ever(serve, way):
     assert server.generation() > 5
 
 
+def test_memory_mapped_past_the_cap_causes_a_restart_and_no_crash(serve):
+    server = serve(program="test-app-ledger", memory="24M")
+    server.get(f"/map?bytes={40 * MIB}")
+    server.wait_for_log("generation 2 is serving")
+    assert server.get("/").body == b"ok"
+
+
 def test_freed_memory_goes_back_without_a_restart(serve):
     server = serve(program="test-app-ledger", memory="32M")
     at_rest = server.anonymous_bytes()

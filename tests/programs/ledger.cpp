@@ -1,6 +1,7 @@
 // An app whose effects can be checked from outside, for the tests of restarts.
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -42,6 +43,13 @@ void burst(Request& request, Response& response) {
   response.text(std::to_string(blocks.size()));
 }
 
+/// Takes memory behind the heap's back.
+void map_memory(Request& request, Response& response) {
+  const auto bytes = request.query("bytes").as<std::size_t>();
+  kept = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  response.text("mapped");
+}
+
 /// Byte N is N % 251.
 void big(Request& request, Response& response) {
   std::string bytes(request.query("bytes").as<std::size_t>(), '\0');
@@ -79,6 +87,7 @@ int main(int argc, char** argv) {
   app.post("/checksum", checksum);
   app.get("/big", big);
   app.get("/burst", burst);
+  app.get("/map", map_memory);
   app.get("/crash", [](Request&, Response&) { *nowhere = 1; });
   return app.run(argc, argv);
 }
