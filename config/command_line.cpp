@@ -71,22 +71,41 @@ std::vector<std::string> state_dirs_to_search(const Draft& main, bool has_file) 
 }  // namespace
 
 Command parse_command(const std::vector<std::string>& arguments, const Program& program, Inputs& inputs) {
-  if (inputs.working_folder.empty()) inputs.working_folder = working_folder();
+  const bool is_first_reading = inputs.working_folder.empty();
+  if (is_first_reading) inputs.working_folder = working_folder();
   auto [command, config_file, flags] = parse_flags(arguments, program, inputs.working_folder);
   if (command.verb == Verb::print) return command;
 
+  const bool serves = command.verb == Verb::serve || command.verb == Verb::check;
   Drafts drafts;
+  bool is_file_unusable = false;
   if (const char* named = std::getenv(config_variable); config_file.empty() && named != nullptr) config_file = named;
   if (!config_file.empty()) {
     const std::string path = absolute_path(config_file, inputs.working_folder);
-    drafts = parse_toml_file(text_of_file(path, inputs), path);
+    command.daemon_name = "file" + path;
+    try {
+      drafts = parse_toml_file(text_of_file(path, inputs), path);
+    } catch (const Error& error) {
+      if (serves) throw;
+      command.warnings.emplace_back(error.what());
+      is_file_unusable = true;
+    }
   }
   for (const auto& [option, value] : read_variables(inputs.working_folder, command.warnings))
     option->apply(drafts.main, value);
   for (const auto& [option, value] : flags) option->apply(drafts.main, value);
 
-  if (command.verb != Verb::serve && command.verb != Verb::check) {
-    command.state_dirs = state_dirs_to_search(drafts.main, !config_file.empty());
+  if (!serves) {
+    const Settings& given = drafts.main.settings;
+    if (!given.state_dir.empty()) {
+      command.daemon_name.clear();
+    } else if (config_file.empty() && !given.listen.empty()) {
+      command.daemon_name = "listener/" + format_address(given.listen.front());
+    }
+    // With only a broken file to go by, a daemon that does not know that file must not be taken for the one meant.
+    if (!is_file_unusable || !given.state_dir.empty() || !given.listen.empty()) {
+      command.state_dirs = state_dirs_to_search(drafts.main, !config_file.empty());
+    }
     return command;
   }
   command.settings = resolve(std::move(drafts), inputs);
@@ -95,6 +114,9 @@ Command parse_command(const std::vector<std::string>& arguments, const Program& 
         config_file.empty()
             ? "nothing to serve; give a folder, a command after --, --proxy URL or --config FILE"
             : fmt::format("{}: nothing to serve; add root = \"FOLDER\", an [[app]] or a [[route]]", config_file)};
+  }
+  if (is_first_reading) {
+    for (std::string& warning : warnings_from_disk(command.settings)) command.warnings.push_back(std::move(warning));
   }
   return command;
 }

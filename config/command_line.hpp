@@ -45,6 +45,7 @@ struct Command {
   std::vector<std::string> warnings;
 
   std::vector<std::string> state_dirs;  ///< For the others: every folder that may be the daemon's.
+  std::string daemon_name;              ///< "listener/ADDRESS" or "file/PATH", to seek it by if those do not settle it.
   std::string app;                      ///< For `restart`; empty for the daemon itself.
   struct {
     bool purge = false;
@@ -60,5 +61,8 @@ struct Command {
 
 /// The checks that look at the disk: folders exist, no root publishes an app's source. Throws Error.
 void check_against_disk(const Settings& settings);
+
+/// What is missing from the disk and is probably a mistake, though a deployment may yet supply it.
+[[nodiscard]] std::vector<std::string> warnings_from_disk(const Settings& settings);
 
 }  // namespace headroom::config

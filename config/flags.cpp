@@ -39,6 +39,16 @@ std::optional<std::string> text_asked_for(const Words& words, const Program& pro
   return std::nullopt;
 }
 
+/// For the verbs of other process managers. Empty for any other word.
+std::string advice_on_foreign_verb(std::string_view verb, const Program& program) {
+  if (verb == "stop") return "stop the daemon with Ctrl-C, SIGTERM or systemctl";
+  if (verb == "status") return fmt::format("try `{} room`", program.name);
+  if (verb == "logs") return "the log goes to standard error, which under systemd is the journal";
+  if (verb == "start")
+    return fmt::format("try `{} serve{}`", program.name, program.has_own_routes ? "" : " -- node app.js");
+  return {};
+}
+
 Verb take_verb(Words& words, const Program& program) {
   if (program.has_own_routes && (words.empty() || words.front().starts_with('-'))) return Verb::serve;
   Words names;
@@ -49,10 +59,13 @@ Verb take_verb(Words& words, const Program& program) {
     }
     names.emplace_back(name);
   }
-  const std::string meant = likely_meant(words.front(), names);
-  throw Error{fmt::format("\"{}\" is not a command; {}", words.front(),
-                          meant.empty() ? fmt::format("try `{} serve {}`, or --help", program.name, words.front())
-                                        : fmt::format("did you mean {}?", meant))};
+  std::string advice = advice_on_foreign_verb(words.front(), program);
+  if (advice.empty()) {
+    const std::string meant = likely_meant(words.front(), names);
+    advice = meant.empty() ? fmt::format("try `{} serve {}`, or --help", program.name, words.front())
+                           : fmt::format("did you mean {}?", meant);
+  }
+  throw Error{fmt::format("\"{}\" is not a command; {}", words.front(), advice)};
 }
 
 /// CLI11, told only of the flags that occur: declaring one compares it with all the others, and this runs at every
@@ -113,6 +126,15 @@ class Parser {
 
  private:
   [[noreturn]] void refuse_unknown(const std::string& flag) const {
+    const auto is_this_flag = [&](const Option& option) {
+      return option.has_flag() && flag == fmt::format("--{}", option.name);
+    };
+    if (std::ranges::any_of(options(), is_this_flag)) {
+      throw Error{
+          fmt::format("{}: room, reload and restart take no settings; edit the --config file and reload, or stop the "
+                      "daemon and start it with the flag",
+                      flag)};
+    }
     std::string meant = likely_meant(flag, declared_);
     if (flag == "--port" || flag == "--host" || flag == "--bind" || flag == "-p") meant = "--listen";
     if (flag == "-c") meant = "--config";

@@ -148,7 +148,8 @@ void check_app_exists(const Draft& draft, const std::vector<App>& apps) {
   const std::string meant = likely_meant(draft.route.app, names);
   refuse(draft, "app",
          fmt::format("no app is named \"{}\"; {}", draft.route.app,
-                     meant.empty() ? "declare it under [[app]]" : fmt::format("did you mean \"{}\"?", meant)));
+                     meant.empty() ? fmt::format("declare it under [app.{}]", draft.route.app)
+                                   : fmt::format("did you mean \"{}\"?", meant)));
 }
 
 void check_one_answer(const Draft& draft) {

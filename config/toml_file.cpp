@@ -63,7 +63,7 @@ std::string advice_on_unknown(Part part, const std::string& key) {
   for (const Option& option : options()) {
     if (takes(part, option.topic)) keys.push_back(key_in(part, option));
   }
-  const std::string meant = likely_meant(key, keys);
+  const std::string meant = part == Part::app && key == "cwd" ? "folder" : likely_meant(key, keys);
   return meant.empty() ? "unknown key; --help-all lists the settings"
                        : fmt::format("unknown key; did you mean {}?", meant);
 }
@@ -104,6 +104,7 @@ class Reader {
 
   [[nodiscard]] Draft named_app(std::string_view name, const toml::node& node) const {
     Draft draft = table(Part::app, node);
+    draft.place = origin(node, fmt::format("[app.{}]", name));
     if (!draft.has("app-name"))
       option_named("app-name").apply(draft, {.items = {std::string{name}}, .origin = draft.place});
     return draft;

@@ -6,6 +6,7 @@
 
 #include "server/app/call.hpp"
 #include "server/app/scopes.hpp"
+#include "server/http/service.hpp"
 
 namespace headroom {
 namespace detail {
@@ -31,8 +32,8 @@ class ProducedBody final : public http::Body, http::Task {
   void bequeath(http::Inheritance& /*inheritance*/) override {
     if (state_ == State::ended) {
       last_chunk_ = std::string{rest_};
-    } else {
-      state_ = State::failed;
+    } else if (std::exchange(state_, State::failed) == State::flowing) {
+      ++http::Service::current().traffic.refused(http::Refusal::cut_at_restart);
     }
     rest_ = last_chunk_;
     attendant_.reset();

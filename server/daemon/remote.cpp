@@ -12,6 +12,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "config/machine.hpp"
 #include "os/descriptor.hpp"
 #include "os/file.hpp"
 #include "os/socket_address.hpp"
@@ -28,6 +29,7 @@ constexpr auto watch_period = 1s;
 constexpr auto outcome_poll_period = 20ms;
 /// A daemon answers for its pages within moments, unless it is stopped or stuck. Commands take as long as they take.
 constexpr timeval page_timeout{.tv_sec = 30, .tv_usec = 0};
+constexpr timeval no_timeout{};
 
 /// Holds no descriptor if no daemon listens there.
 os::Descriptor connect_in(const std::string& state_dir) {
@@ -51,51 +53,73 @@ std::string list_folders(const std::vector<std::string>& folders) {
   return text;
 }
 
-/// The one folder that has a running daemon, if any has. Throws std::runtime_error if several have.
-std::optional<std::string> find_daemon(std::vector<std::string> state_dirs) {
-  std::erase_if(state_dirs, [](const std::string& folder) { return !connect_in(folder); });
-  if (state_dirs.size() > 1) {
-    throw std::runtime_error{"several daemons are running. Choose one with --state-dir:" + list_folders(state_dirs)};
+std::string looked_in(const std::vector<std::string>& folders) {
+  return folders.empty() ? "" : " Looked in:" + list_folders(folders);
+}
+
+struct Reply {
+  std::string status;  ///< Empty if the daemon did not answer.
+  std::string body;
+};
+
+Reply ask(const std::string& state_dir, std::string_view method, std::string_view path, const timeval& timeout) {
+  const os::Descriptor socket = connect_in(state_dir);
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+  // With HTTP/1.0 the body is simply whatever comes before the end.
+  const std::string request =
+      fmt::format("{} {} HTTP/1.0\r\nContent-Length: 0\r\n\r\n", method, http::percent_encode_path(path));
+  ::send(socket.get(), request.data(), request.size(), MSG_NOSIGNAL);
+  const std::string reply = os::read_to_end(socket.get()).value_or("");
+  const auto head_end = reply.find("\r\n\r\n");
+  if (head_end == std::string::npos) return {};
+  return {reply.substr(reply.find(' ') + 1, 3), reply.substr(head_end + 4)};
+}
+
+/// The folder of the one running daemon that is meant, if any. Throws std::runtime_error if several may be.
+std::optional<std::string> find_daemon(const config::Command& command) {
+  std::vector<std::string> folders = command.state_dirs;
+  std::erase_if(folders, [](const std::string& folder) { return !connect_in(folder); });
+  // A folder keeps the name of the first listener, whatever reloads have done since, so the daemons are asked.
+  if (folders.size() != 1 && !command.daemon_name.empty()) {
+    std::vector<std::string> named = config::known_state_dirs();
+    std::erase_if(named, [&](const std::string& folder) {
+      return ask(folder, "POST", "/known-as/" + command.daemon_name, page_timeout).status != "200";
+    });
+    if (!named.empty()) folders = std::move(named);
   }
-  return state_dirs.empty() ? std::nullopt : std::optional{state_dirs.front()};
+  if (folders.size() > 1) {
+    throw std::runtime_error{"several daemons are running. Choose one with --listen, --config or --state-dir:" +
+                             list_folders(folders)};
+  }
+  return folders.empty() ? std::nullopt : std::optional{folders.front()};
 }
 
 /// A running daemon, spoken to through its control socket.
 class Remote {
  public:
-  /// Throws std::runtime_error unless exactly one of these folders has one.
-  explicit Remote(const std::vector<std::string>& state_dirs) : state_dir_{find_daemon(state_dirs).value_or("")} {
+  /// Throws std::runtime_error unless the command means exactly one.
+  explicit Remote(const config::Command& command) : state_dir_{find_daemon(command).value_or("")} {
     if (!state_dir_.empty()) return;
-    throw std::runtime_error{
-        "no daemon is running. If it has a --state-dir of its own, give that here too. Looked in:" +
-        list_folders(state_dirs)};
+    throw std::runtime_error{"no daemon is running. If it has a --state-dir of its own, give that here too." +
+                             looked_in(command.state_dirs)};
   }
 
-  [[nodiscard]] nlohmann::json stats() const { return nlohmann::json::parse(*ask("GET", "/stats")); }
+  [[nodiscard]] nlohmann::json stats() const {
+    return nlohmann::json::parse(*outcome_of(ask(state_dir_, "GET", "/stats", page_timeout)));
+  }
 
   /// Returns when the command has succeeded. Throws std::runtime_error with the daemon's reason.
   void command(std::string_view path) const {
-    while (!ask("POST", path)) std::this_thread::sleep_for(outcome_poll_period);
+    while (!outcome_of(ask(state_dir_, "POST", path, no_timeout))) std::this_thread::sleep_for(outcome_poll_period);
   }
 
  private:
   /// The body of a 200, or nothing for a 202.
-  [[nodiscard]] std::optional<std::string> ask(std::string_view method, std::string_view path) const {
-    const os::Descriptor socket = connect_in(state_dir_);
-    if (method == "GET") ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &page_timeout, sizeof page_timeout);
-    // With HTTP/1.0 the body is simply whatever comes before the end.
-    const std::string request =
-        fmt::format("{} {} HTTP/1.0\r\nContent-Length: 0\r\n\r\n", method, http::percent_encode_path(path));
-    ::send(socket.get(), request.data(), request.size(), MSG_NOSIGNAL);
-    const std::string reply = os::read_to_end(socket.get()).value_or("");
-
-    const auto head_end = reply.find("\r\n\r\n");
-    if (head_end == std::string::npos) throw std::runtime_error{"the daemon did not answer. Its log may say why."};
-    const std::string status = reply.substr(reply.find(' ') + 1, 3);
-    std::string body = reply.substr(head_end + 4);
-    if (status == "200") return body;
-    if (status == "202") return std::nullopt;
-    throw std::runtime_error{body.substr(0, body.find_last_not_of('\n') + 1)};
+  [[nodiscard]] static std::optional<std::string> outcome_of(Reply reply) {
+    if (reply.status.empty()) throw std::runtime_error{"the daemon did not answer. Its log may say why."};
+    if (reply.status == "200") return std::move(reply.body);
+    if (reply.status == "202") return std::nullopt;
+    throw std::runtime_error{reply.body.substr(0, reply.body.find_last_not_of('\n') + 1)};
   }
 
   std::string state_dir_;
@@ -125,7 +149,7 @@ nlohmann::json newest_report_in(const std::string& state_dir) {
 
 /// Reads the state folder, so it works when the daemon is no longer running.
 std::string last_report(const config::Command& command) {
-  const auto running = find_daemon(command.state_dirs);
+  const auto running = find_daemon(command);
   const auto folders = running ? std::vector{*running} : command.state_dirs;
   const auto time_of = [](report::Node stored) { return stored["unix_seconds"].number(); };
   nlohmann::json last;
@@ -134,7 +158,7 @@ std::string last_report(const config::Command& command) {
     if (last.is_null() || time_of(stored) > time_of(last)) last = std::move(stored);
   }
 
-  if (last.is_null()) throw std::runtime_error{"no restart has been reported yet. Looked in:" + list_folders(folders)};
+  if (last.is_null()) throw std::runtime_error{"no restart has been reported yet." + looked_in(folders)};
   if (command.room.json) return report::serialize(last);
   if (report::Node{last}["format"].integer() > report::restart_report_format) {
     throw std::runtime_error{"the last report is from a later release. Add --json to see it as it is."};
@@ -143,7 +167,7 @@ std::string last_report(const config::Command& command) {
 }
 
 std::string present_report(const config::Command& command) {
-  const Remote daemon{command.state_dirs};
+  const Remote daemon{command};
   if (command.room.purge) daemon.command("/purge");
   const nlohmann::json stats = daemon.stats();
   if (!command.room.json) return report::render_room(stats, colour());
@@ -162,7 +186,7 @@ void show_room(const config::Command& command) {
 }
 
 void replace(const config::Command& command) {
-  const Remote daemon{command.state_dirs};
+  const Remote daemon{command};
   if (!command.app.empty()) {
     daemon.command("/restart-app/" + command.app);
     return print(fmt::format("Restarted {}.\n", command.app));

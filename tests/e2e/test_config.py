@@ -77,6 +77,34 @@ def test_what_is_wrong_on_disk_is_named(site, tmp_path):
         assert result.returncode == 2 and message in result.stderr
 
 
+def test_a_missing_program_or_page_is_warned_of(site, tmp_path):
+    (tmp_path / "empty").mkdir()
+    for arguments, message in [
+        (["--", "nod", "app.js"], 'cannot find the program "nod"'),
+        (["--", "node app.js"], "drop the quotes"),
+        (["site", "--fallback", "no.html"], "site has no no.html"),
+        (["empty"], "empty has no index.html"),
+    ]:
+        result = headroom("check", *arguments, cwd=tmp_path)
+        assert result.returncode == 0 and message in result.stderr
+    assert headroom("check", "empty", "--", "true", cwd=tmp_path).stderr == ""
+
+
+def test_commands_find_a_daemon_whose_listener_or_file_has_changed(serve, site, tmp_path):
+    variables = {"XDG_STATE_HOME": str(tmp_path), "STATE_DIRECTORY": ""}
+    address, config = f"127.0.0.1:{free_port()}", tmp_path / "h.toml"
+    settings = 'root = "site"\nmemory = "48M"\nadmin = "127.0.0.1:0"\nlisten = "{}"\n'
+    config.write_text(settings.format("127.0.0.1:0"))
+    server = serve("--config", config, "--state-dir", tmp_path / "headroom/on-first")
+    config.write_text(settings.format(address))
+    assert headroom("reload", "--config", config, env=variables).returncode == 0
+    config.write_text("memory = ")
+    for choice in (["--listen", address], ["--config", config]):
+        assert f"pid {server.pid}" in headroom("room", *choice, env=variables).stdout
+    for choice in (["--listen", "127.0.0.1:1"], ["--config", tmp_path / "other.toml"]):
+        assert "no daemon is running" in headroom("room", *choice, env=variables).stderr
+
+
 @pytest.mark.sanitized
 def test_files_saved_on_windows_work_and_a_restart_ignores_later_edits(serve, site, tmp_path):
     (tmp_path / "blog").mkdir()

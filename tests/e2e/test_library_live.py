@@ -69,6 +69,8 @@ def test_a_stream_that_throws_or_meets_a_restart_fails_visibly(app):
         app.restart()
         with pytest.raises(ConnectionError):
             all(iter(client.read_chunk, b""))
+    wait_until(lambda: app.stats()["finishers"] == [], "the finisher to end")
+    assert app.refusals()["cut_at_restart"] == 1
 
 
 @pytest.mark.parametrize("tls", [False, True])

@@ -81,6 +81,7 @@ def test_output_is_logged_by_line_across_a_restart(run):
 @pytest.mark.parametrize("command, message", [
     (["no-such-program"], r'cannot run "no-such-program": No such file or directory'),
     (["sh", "-c", "echo bad syntax; exit 2"], r"exited with status 2 before it answered: bad syntax"),
+    (["node", "-e", "let let"], r"before it answered: SyntaxError: "),
     (["sh", "-c", "sleep 100 &"], r"must stay in the foreground"),
 ])
 def test_a_command_that_cannot_start_is_explained(serve, command, message):
@@ -93,6 +94,8 @@ def test_failed_starts_back_off(serve):
     server.wait_for_log("Trying again in 2 s")
     assert server.log().count("did not start") <= 6
     assert app_stats(server)["state"] in ("failed", "starting")
+    assert "status 1" in app_stats(server)["failure"]
+    assert server.stats()["conclusion"].startswith("false has failed: it exited with status 1")
 
 
 def test_an_app_on_the_wrong_port_is_explained(serve):

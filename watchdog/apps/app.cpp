@@ -124,6 +124,8 @@ report::App App::sample() {
     figures.state = state_.is_restarting || serving != nullptr ? "recycling" : "starting";
   }
 
+  if (serving == nullptr && !is_ending_) figures.failure = state_.failure;
+
   if (settings_.memory_bytes) figures.recycle_bytes = usable_part(*settings_.memory_bytes, estate_.settings);
   if (state_.heap_recycle_bytes > 0) {
     figures.recycle_bytes = std::min(state_.heap_recycle_bytes, figures.recycle_bytes.value_or(UINT64_MAX));
@@ -174,9 +176,9 @@ void App::reap() {
     if (copy->state.stage == Stage::serving) note_crash(*copy, what);
     if (copy->state.stage == Stage::starting) {
       readiness_.reset();
-      const std::string& last_line = copy->output().last_line();
+      const std::string& last_words = copy->output().last_words();
       if (what == "exited with status 0") what += " (it must stay in the foreground)";
-      fail_start(fmt::format("it {} before it answered{}", what, last_line.empty() ? "" : ": " + last_line));
+      fail_start(fmt::format("it {} before it answered{}", what, last_words.empty() ? "" : ": " + last_words));
     }
     estate_.surroundings.wake_watchdog();
     estate_.on_copy_gone();
@@ -300,6 +302,7 @@ void App::promote(Copy& copy) {
   copy.enter(Stage::serving);
   state_.last_start_bytes = copy.state.start_bytes = copy.used_bytes();
   state_.last_used = Clock::now();
+  state_.failure.clear();
   entries_at_promotion_ = entries;
   state_.is_wanted = true;
   overlap_has_failed_ = false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 #include <string_view>
 
 #include "log/log.hpp"
@@ -19,6 +20,14 @@ constexpr std::size_t turn_bytes = 64 * 1024;
 /// The last words of Node, SBCL, the JVM and .NET.
 constexpr std::array out_of_heap_signs{"JavaScript heap out of memory"sv, "Heap exhausted"sv,
                                        "OutOfMemoryError: Java heap space"sv, "OutOfMemoryException"sv};
+
+constexpr std::array error_signs{"Error: "sv, "Error ["sv, "Exception: "sv};
+/// Room for the stack trace and the farewell that follow an error's message.
+constexpr int lines_after_error_max = 30;
+
+bool contains_any(std::string_view line, std::span<const std::string_view> signs) {
+  return std::ranges::any_of(signs, [&](auto sign) { return line.find(sign) != std::string_view::npos; });
+}
 
 }  // namespace
 
@@ -55,10 +64,15 @@ void Output::end_line() {
   if (line_.ends_with('\r')) line_.pop_back();
   if (line_.empty()) return;
   log::info("[{}] {}", app_, line_);
-  if (std::ranges::any_of(out_of_heap_signs, [&](auto sign) { return line_.find(sign) != std::string::npos; })) {
-    out_of_heap_ = Clock::now();
+  if (contains_any(line_, out_of_heap_signs)) out_of_heap_ = Clock::now();
+  if (contains_any(line_, error_signs)) {
+    last_words_.swap(line_);
+    lines_to_pass_over_ = lines_after_error_max;
+  } else if (lines_to_pass_over_ > 0) {
+    --lines_to_pass_over_;
+  } else {
+    last_words_.swap(line_);
   }
-  last_line_.swap(line_);
   line_.clear();
 }
 

@@ -16,7 +16,8 @@ class Output {
   /// The writers are gone: logs whatever is left.
   void finish();
 
-  [[nodiscard]] const std::string& last_line() const noexcept { return last_line_; }
+  /// The latest line that names an error, if it is among the last few, and otherwise the very last.
+  [[nodiscard]] const std::string& last_words() const noexcept { return last_words_; }
   /// Whether its runtime has said, no earlier than this, that its own heap limit was reached.
   [[nodiscard]] bool ran_out_of_heap_since(Clock::time_point time) const noexcept { return out_of_heap_ >= time; }
 
@@ -33,7 +34,8 @@ class Output {
   os::Descriptor pipe_;
   Watch watch_;
   std::string line_;
-  std::string last_line_;
+  std::string last_words_;
+  int lines_to_pass_over_ = 0;
   Clock::time_point out_of_heap_ = Clock::time_point::min();
 };
 

@@ -71,7 +71,8 @@ void App::fail_start(const std::string& what) {
     log::error("the new copy of \"{}\" did not start, and the old one serves on: {}", settings_.name, what);
   } else {
     state_.failure = what;
-    log::error("\"{}\" did not start: {}. Trying again {}.", settings_.name, what, when(back_off(0s)));
+    log::error("\"{}\" did not start: {}{} Trying again {}.", settings_.name, what, what.ends_with('.') ? "" : ".",
+               when(back_off(0s)));
   }
   end_restart(what);
 }

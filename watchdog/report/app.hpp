@@ -33,6 +33,7 @@ struct App {
   bool is_busy = false;    ///< It has had requests in the last second or so.
   bool may_sleep = false;  ///< It is idle, and has opted in.
   std::vector<Process> processes;
+  std::string failure;  ///< Why the last copy failed, until another answers.
 };
 
 }  // namespace headroom::report

@@ -19,8 +19,9 @@ std::optional<Node> first_suspect(Node suspects, std::string_view app, std::stri
   return std::nullopt;
 }
 
-std::string explain_app(Node suspects, std::string_view app) {
-  const auto route = first_suspect(suspects, app, "route");
+std::string explain_app(Node growth, Node suspects) {
+  const auto route = first_suspect(suspects, growth["app"].text(), "route");
+  if (!route && growth["has_few_samples"].is_true()) return "; too few samples have had requests to name a route yet.";
   if (!route) return "; no route stands out.";
   return fmt::format("; the growth follows {}, about {} a request (an estimate).", (*route)["name"].text(),
                      (*route)["bytes_per_request"].as_size());
@@ -58,18 +59,7 @@ std::string explain_rest(Node stats) {
   return text;
 }
 
-}  // namespace
-
-std::string explain_growth(Node growth, Node suspects) {
-  const std::string_view app = growth["app"].text();
-  const std::string_view subject = app.empty() ? "The server's heap" : app;
-  if (!growth["has_grown"].is_true()) return fmt::format("{} had not grown much since it started.", subject);
-  return fmt::format("{} grew {} in {}{}", subject, growth["grown_bytes"].as_size(),
-                     growth["age_seconds"].as_duration(),
-                     app.empty() ? explain_daemon(suspects) : explain_app(suspects, app));
-}
-
-std::string conclude(Node stats) {
+std::string explain_memory(Node stats) {
   if (stats["memory"]["is_shedding"].is_true()) {
     return fmt::format("The budget is spent, with {} connections open, and new requests get 503 until there is room.",
                        stats["connections"]["open"].integer());
@@ -88,6 +78,42 @@ std::string conclude(Node stats) {
     text += " It is not growing steadily now.";
   }
   return text;
+}
+
+/// What is wrong already, whether or not anything grows. Each sentence is followed by a space.
+std::string explain_trouble(Node stats) {
+  const Node memory = stats["memory"];
+  const std::int64_t usable_bytes = memory["cap_bytes"].integer() - memory["min_free_bytes"].integer();
+  std::string text;
+  for (const Node app : stats["apps"].items()) {
+    const std::string_view name = app["name"].text();
+    if (const std::string_view cause = app["failure"].text(); !cause.empty()) {
+      text += fmt::format("{} has failed: {}{} ", name, cause, cause.ends_with('.') ? "" : ".");
+    } else if (app["state"].text() == "starting") {
+      text += fmt::format("{} is still starting, and has not answered yet. ", name);
+    } else if (app["start_bytes"].integer() > usable_bytes) {
+      text += fmt::format("{} needs {} just to start, so raise --memory. ", name, app["start_bytes"].as_size());
+    }
+  }
+  if (memory["used_bytes"].integer() > memory["cap_bytes"].integer()) {
+    text += fmt::format("{} is in use, which is over the cap. ", memory["used_bytes"].as_size());
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string explain_growth(Node growth, Node suspects) {
+  const std::string_view app = growth["app"].text();
+  const std::string_view subject = app.empty() ? "The server's heap" : app;
+  if (!growth["has_grown"].is_true()) return fmt::format("{} had not grown much since it started.", subject);
+  return fmt::format("{} grew {} in {}{}", subject, growth["grown_bytes"].as_size(),
+                     growth["age_seconds"].as_duration(),
+                     app.empty() ? explain_daemon(suspects) : explain_app(growth, suspects));
+}
+
+std::string conclude(Node stats) {
+  return explain_trouble(stats) + explain_memory(stats);
 }
 
 }  // namespace headroom::report

@@ -90,6 +90,10 @@ json describe_requests(const Traffic& traffic) {
            {{"bounds_us", latency_bounds_us}, {"counts", traffic.latencies}, {"sum_us", traffic.latency_sum_us}}}};
 }
 
+json text_or_null(const std::string& text) {
+  return text.empty() ? json() : json(text);
+}
+
 json describe_app(const App& app) {
   json processes = json::array();
   const auto size_of = [](const Process& process) {
@@ -105,16 +109,13 @@ json describe_app(const App& app) {
   return {{"name", app.name},
           {"pid", app.pid},
           {"state", app.state},
+          {"failure", text_or_null(app.failure)},
           {"enforcement", app.enforcement},
           {"used_bytes", app.used_bytes},
           {"start_bytes", app.start_bytes},
           {"limit_bytes", app.limit_bytes ? json(*app.limit_bytes) : json()},
           {"restarts", app.restarts},
           {"processes", std::move(processes)}};
-}
-
-json text_or_null(const std::string& text) {
-  return text.empty() ? json() : json(text);
 }
 
 }  // namespace

@@ -141,6 +141,7 @@ void describe_growth(json& document, const Snapshot& snapshot, const HeapGrowth&
     const auto known = apps.find(app.name);
     if (known == apps.end() || known->second.pid != app.pid || app.used_bytes == 0) continue;
     const Node growth = growths.emplace_back(summarize(app.name, known->second.growth, app.used_bytes, snapshot));
+    growths.back()["has_few_samples"] = known->second.evidence.is_scant();
     if (!growth["has_grown"].is_true()) continue;
 
     bytes_per_hour += growth["bytes_per_hour"].number();

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <ctime>
 #include <map>
+#include <set>
 
 #include <nlohmann/json.hpp>
 
+#include "config/units.hpp"
 #include "log/log.hpp"
 #include "watchdog/report/carried.hpp"
 #include "watchdog/report/restart_reports.hpp"
@@ -47,6 +49,7 @@ void attempt(std::string_view doing, Work work) noexcept {
 
 struct Reporter::Memory {
   std::string state_dir;
+  std::set<std::string, std::less<>> names;
   std::map<std::string, RouteTally, std::less<>> tallies;  ///< Never changed, so workers may look in it.
   HeapGrowth heap;
 
@@ -116,6 +119,9 @@ void Reporter::Memory::finish_report(const std::string& app, json report) {
 
 Reporter::Reporter(const config::Settings& settings, const json& carried) : memory_{std::make_unique<Memory>()} {
   memory_->state_dir = settings.state_dir;
+  for (const config::Address& address : settings.listen)
+    memory_->names.insert("listener/" + config::format_address(address));
+  for (const std::string& path : settings.private_paths) memory_->names.insert("file" + path);
   for (const config::App& app : settings.apps) {
     memory_->tallies.try_emplace(app.name);
     memory_->apps.try_emplace(app.name);
@@ -204,6 +210,10 @@ std::optional<std::uint64_t> Reporter::generation_of_command(std::string_view id
     if (command["id"].text() == id) return command["generation"].integer();
   }
   return std::nullopt;
+}
+
+bool Reporter::is_known_as(std::string_view name) const {
+  return memory_->names.contains(name);
 }
 
 json Reporter::hand_over() const {

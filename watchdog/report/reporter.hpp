@@ -49,6 +49,8 @@ class Reporter {
   void note_command(std::string id, std::uint64_t generation);
   /// The generation that accepted a recent command, if one did.
   [[nodiscard]] std::optional<std::uint64_t> generation_of_command(std::string_view id) const;
+  /// Whether a command that seeks "listener/ADDRESS" or "file/PATH" means this daemon.
+  [[nodiscard]] bool is_known_as(std::string_view name) const;
 
   [[nodiscard]] nlohmann::json hand_over() const;
 

@@ -183,6 +183,10 @@ void Evidence::add(float elapsed_seconds, float grown_bytes, const RouteCounts& 
   }
 }
 
+bool Evidence::is_scant() const noexcept {
+  return seconds.size() <= steps_min;
+}
+
 std::optional<RouteEstimate> estimate_route(const Evidence& evidence) {
   const std::size_t intervals = evidence.seconds.size();
   Finding best;

@@ -31,6 +31,8 @@ struct Evidence {
 
   /// Records what has happened since the last sample.
   void add(float elapsed_seconds, float grown_bytes, const RouteCounts& counts);
+  /// Whether there is too little for any route to be named.
+  [[nodiscard]] bool is_scant() const noexcept;
 };
 
 struct RouteEstimate {

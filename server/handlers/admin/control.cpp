@@ -4,6 +4,7 @@
 //   POST /restart-app/NAME   200 when the new copy answers
 //   POST /reload/ID          202 while it is under way, then 200: ask again with the same ID
 //   POST /restart/ID         the same
+//   POST /known-as/NAME      200 if a command that seeks NAME means this daemon
 //
 // The client makes the ID up. It lets the next generation, which is handed the same request, see that it is done.
 
@@ -46,6 +47,11 @@ Errand command_at(std::string_view path) {
   if (argument.empty()) return {};
   if (verb == "/reload" || verb == "/restart")
     return replace_daemon(http::percent_encode_path(argument), verb == "/reload");
+  if (verb == "/known-as") {
+    return [name = std::move(argument)](Overseer& overseer, const AnswerPointer& answer) {
+      answer->send(overseer.reporter().is_known_as(name) ? 200 : failed, {});
+    };
+  }
   if (verb != "/restart-app") return {};
   return [app = std::move(argument)](Overseer& overseer, const AnswerPointer& answer) {
     overseer.restart(app, tell_outcome(answer));

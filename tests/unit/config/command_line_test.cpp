@@ -229,7 +229,9 @@ TEST_F(CommandLine, AMistakenFlagIsNamedWithItsFix) {
            {"serve site --trusted-proxy 10.0.0.0/33", "is not an address"},
            {"serve --overlap --app-port 1 -- app", "cannot share a fixed port"},
            {"reload blog", "unexpected \"blog\""},
-           {"room --memory 32M", "unknown flag --memory"},
+           {"room --memory 32M", "take no settings"},
+           {"stop", "Ctrl-C, SIGTERM or systemctl"},
+           {"start app.js", "serve -- node app.js"},
        }) {
     expect_error([&, line = line] { parse(line); }, message);
   }
@@ -259,6 +261,8 @@ TEST_F(CommandLine, AMistakenKeyIsNamedWithItsLineAndFix) {
            {"[app.'a/b']\ncommand = 'a'", "cannot name an app"},
            {"[[app]]\ncommand = 'a'\n[[app]]\ncommand = 'a'", "two apps are named \"a\""},
            {"[[app]]\ncommand = 'a'\nenv = { V = 1.10 }", ":3: V: expected text in quotes"},
+           {"[app.a]\ncwd = 'a'", "did you mean folder?"},
+           {"[app.a]\nfolder = 'a'", "[app.a]: needs a command"},
            {"[[app]]\ncommand = 'a'\nmemory = '1G'", ":3: memory: must be less than the cap"},
            {"[[app]]\ncommand = 'a'\nenv_file = 'absent'", ":3: env_file: cannot read /etc/h/absent"},
        }) {

@@ -61,7 +61,20 @@ TEST_F(ReporterTest, ForecastsTheNextRestart) {
   EXPECT_EQ(stats["growth"][1]["bytes_per_hour"], 60 * mebibyte);
   EXPECT_EQ(stats["restarts"]["next_in_seconds"], 100 * 60);
   EXPECT_EQ(stats["conclusion"],
-            "blog grew 30M in 30 min; no route stands out. At this rate the next restart is in about 1.7 h.");
+            "blog grew 30M in 30 min; too few samples have had requests to name a route yet. At this rate the next "
+            "restart is in about 1.7 h.");
+}
+
+TEST_F(ReporterTest, LeadsWithAnAppInTrouble) {
+  Snapshot now = snapshot_after(0min);
+  const auto conclusion = [&] { return reporter->to_json(now)["conclusion"].get<std::string>(); };
+  now.apps[0].used_bytes = now.apps[0].start_bytes = 210 * mebibyte;
+  EXPECT_TRUE(
+      conclusion().starts_with("blog needs 210M just to start, so raise --memory. 210M is in use, which is over"));
+  now.apps[0].state = "starting";
+  EXPECT_TRUE(conclusion().starts_with("blog is still starting"));
+  now.apps[0].failure = "it exited";
+  EXPECT_TRUE(conclusion().starts_with("blog has failed: it exited. "));
 }
 
 TEST_F(ReporterTest, AnAppsOwnLimitBringsTheRestartForward) {
