@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -46,6 +47,8 @@ void set_option(int socket, int level, int name, bool on) noexcept {
 void prepare(int socket) noexcept {
   ::fcntl(socket, F_SETFL, O_NONBLOCK);
   net::tune_tcp_socket(socket);
+  // The kernel keeps a new connection until it has something to read, or for a second, which saves a wake-up.
+  set_option(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, true);
   // Finds the peers of tunnels and event streams that have vanished without a word.
   set_option(socket, SOL_SOCKET, SO_KEEPALIVE, true);
 }

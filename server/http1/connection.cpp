@@ -225,6 +225,7 @@ class Connection final : public net::Connection, http::Transport {
   }
 
   Next begin_to_close(Batch& batch) {
+    stream().expect_close();
     batch.flush();
     if (!stream().flush() && stream().has_unsent()) return Next::client;
     if (resets_on_close_) stream().reset_on_close(false);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string_view>
 
@@ -18,7 +19,7 @@ class Batch {
 
   void add(std::string_view bytes) {
     if (bytes.size() > buffer_.size() - size_) return add_after_flush(bytes);
-    bytes.copy(buffer_.data() + size_, bytes.size());
+    if (!bytes.empty()) std::memcpy(buffer_.data() + size_, bytes.data(), bytes.size());
     size_ += bytes.size();
   }
   void add_number(std::uint64_t number, int base = 10);

@@ -25,7 +25,9 @@ void park_new(int socket, http::Entrance entrance) noexcept {
   std::optional<alloc::ReserveScope> reserve;
   if (entrance >= http::Entrance::admin) reserve.emplace();
   try {
-    worker.park({socket, monotonic_seconds(), entrance, true}, SocketSet::Registered::no);
+    // A listener hands a connection over when its first bytes have come, and a plain one may need no more than those.
+    using enum SocketSet::Registered;
+    worker.park({socket, monotonic_seconds(), entrance, true}, entrance == http::Entrance::site ? later : no);
   } catch (const std::exception&) {
     ++worker.service().traffic.refused(Refusal::memory);
     ::close(socket);
@@ -50,37 +52,41 @@ std::uint32_t Acceptor::interest() const noexcept {
 void Acceptor::run() {
   if (http::Service::current().is_resting) return;
   if (entrance_ == http::Entrance::secure_site && *admission_.defers_handshakes) return set_timeout({});
-  Outcome outcome = Outcome::accepted;
-  for (int count = 0; count < accepts_per_turn && outcome == Outcome::accepted; ++count) outcome = accept_one();
-  if (outcome == Outcome::accepted) wake();
-  if (outcome == Outcome::no_room) set_timeout(http::Scheduler::tick);
+  // Asking first is cheaper: accept() makes a socket before it finds that nobody is waiting.
+  for (int count = 0; has_waiting(); ++count) {
+    if (count == accepts_per_turn) return wake();
+    if (!accept_one()) return set_timeout(http::Scheduler::tick);
+  }
+}
+
+bool Acceptor::has_waiting() const noexcept {
+  pollfd waiting{.fd = listener_, .events = POLLIN};
+  return ::poll(&waiting, 1, 0) > 0;
 }
 
 void Acceptor::drain() noexcept {
-  for (int count = 0; count < SOMAXCONN && accept_one() == Outcome::accepted;) ++count;
+  for (int count = 0; count < SOMAXCONN && has_waiting() && accept_one();) ++count;
 }
 
-Acceptor::Outcome Acceptor::accept_one() noexcept {
+bool Acceptor::accept_one() noexcept {
   std::size_t open = admission_.in_transit;
   for (const Worker* worker : admission_.workers) open += open_count(worker);
   if (open >= admission_.connections_max && entrance_ < http::Entrance::admin) return make_room(Refusal::connections);
 
   os::Descriptor socket{::accept4(listener_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};
   if (!socket) {
-    if (errno == EAGAIN || errno == EINVAL) return Outcome::none_waiting;
     const bool is_exhausted = errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM;
-    return is_exhausted ? make_room(Refusal::descriptors) : Outcome::accepted;
+    return is_exhausted ? make_room(Refusal::descriptors) : errno != EINVAL;
   }
   try {
     if (is_within_client_limit(socket.get())) place(std::move(socket));
   } catch (const std::bad_alloc&) {
     ++http::Service::current().traffic.refused(Refusal::memory);
   }
-  return Outcome::accepted;
+  return true;
 }
 
-Acceptor::Outcome Acceptor::make_room(Refusal reason) noexcept {
-  if (pollfd waiting{.fd = listener_, .events = POLLIN}; ::poll(&waiting, 1, 0) <= 0) return Outcome::none_waiting;
+bool Acceptor::make_room(Refusal reason) noexcept {
   if (static log::Throttle throttle; throttle.allows()) {
     log::warning("out of {}: closing idle connections, while new ones wait. Raise {}.",
                  reason == Refusal::descriptors ? "file descriptors" : "room for connections",
@@ -89,7 +95,7 @@ Acceptor::Outcome Acceptor::make_room(Refusal reason) noexcept {
   ++http::Service::current().traffic.refused(reason);
   const std::size_t share = admission_.connections_max / 16 + 1;
   for (Worker* worker : admission_.workers) worker->post([share] { Worker::current().evict_parked(share); });
-  return Outcome::no_room;
+  return false;
 }
 
 bool Acceptor::is_within_client_limit(int socket) {

@@ -27,16 +27,16 @@ class Acceptor final : public http::ResidentTask, Watcher {
   void drain() noexcept;
 
  private:
-  enum class Outcome { accepted, none_waiting, no_room };
-
   void run() override;
   void time_out() override { run(); }
   void fail(const std::exception& /*error*/) noexcept override {}
   void on_events(std::uint32_t /*events*/) noexcept override { wake(); }
   [[nodiscard]] std::uint32_t interest() const noexcept override;
 
-  [[nodiscard]] Outcome accept_one() noexcept;
-  [[nodiscard]] Outcome make_room(http::Refusal reason) noexcept;
+  [[nodiscard]] bool has_waiting() const noexcept;
+  /// These return false if the next client must wait.
+  [[nodiscard]] bool accept_one() noexcept;
+  [[nodiscard]] bool make_room(http::Refusal reason) noexcept;
   [[nodiscard]] bool is_within_client_limit(int socket);
   void place(os::Descriptor socket);
 

@@ -1,6 +1,7 @@
 #include "server/net/socket_set.hpp"
 
 #include <sys/epoll.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <span>
@@ -67,7 +68,7 @@ void SocketSet::refresh(int descriptor) noexcept {
 void SocketSet::forget(int descriptor) noexcept {
   Slot* const slot = find(descriptor);
   if (slot == nullptr) return;
-  control(EPOLL_CTL_DEL, descriptor, nullptr);
+  if (!slot->is_late) control(EPOLL_CTL_DEL, descriptor, nullptr);
   if (slot->is_parked) --parked_count_;
   *slot = {};
 }
@@ -77,8 +78,23 @@ void SocketSet::park(const Parked& connection, Registered registered) {
   if (registered == Registered::no) {
     os::checked(control(EPOLL_CTL_ADD, connection.descriptor, nullptr), "cannot watch a socket");
   }
-  slot = {nullptr, connection.since_seconds, connection.entrance, true, connection.is_new, slot.is_inheritable};
+  if (registered == Registered::later) latecomers_.push_back(connection.descriptor);
+  const bool is_late = slot.is_late || registered == Registered::later;
+  slot = {nullptr, connection.since_seconds, connection.entrance, true, connection.is_new, slot.is_inheritable,
+          is_late};
   ++parked_count_;
+}
+
+void SocketSet::register_latecomers(std::size_t count) noexcept {
+  for (const int descriptor : std::span{latecomers_}.first(count)) {
+    Slot* const slot = find(descriptor);
+    if (slot == nullptr || !slot->is_late) continue;
+    slot->is_late = false;
+    // Without events it would only time out, so its client is told at once.
+    if (control(EPOLL_CTL_ADD, descriptor, slot->watcher) != 0) ::shutdown(descriptor, SHUT_RDWR);
+  }
+  latecomers_.erase(latecomers_.begin(), latecomers_.begin() + static_cast<std::ptrdiff_t>(count));
+  reported_latecomers_ = 0;
 }
 
 void SocketSet::for_each_parked(const std::function<void(const Parked&)>& visit) {
@@ -90,7 +106,7 @@ void SocketSet::for_each_parked(const std::function<void(const Parked&)>& visit)
 bool SocketSet::make_parked_inheritable(std::size_t count) noexcept {
   for_each_slot([&count](int descriptor, Slot& slot) {
     if (!slot.is_parked || slot.is_inheritable || count == 0) return;
-    os::set_inheritable(descriptor, slot.is_inheritable = true);
+    slot.set_inheritable(descriptor, true);
     --count;
   });
   return count > 0;
@@ -98,6 +114,8 @@ bool SocketSet::make_parked_inheritable(std::size_t count) noexcept {
 
 int SocketSet::poll(std::chrono::milliseconds timeout,
                     const std::function<void(const Parked&, std::uint32_t)>& revive) noexcept {
+  register_latecomers(reported_latecomers_);
+  if (!latecomers_.empty()) timeout = {};
   std::array<epoll_event, 256> events;
   const int count = std::max(0, ::epoll_wait(epoll_.get(), events.data(), events.size(), int(timeout.count())));
   http::Scheduler::current().set_now(http::Clock::now());
@@ -110,23 +128,29 @@ int SocketSet::poll(std::chrono::milliseconds timeout,
       revive(slot->parked(event.data.fd), event.events);
     }
   }
-  return count;
+  for (const int descriptor : latecomers_) {
+    if (const Slot* slot = find(descriptor); slot != nullptr && slot->is_parked)
+      revive(slot->parked(descriptor), EPOLLIN);
+  }
+  reported_latecomers_ = latecomers_.size();
+  return count + static_cast<int>(reported_latecomers_);
 }
 
 void SocketSet::suspend_watchers() noexcept {
+  register_latecomers(latecomers_.size());
   for_each_slot([this](int descriptor, Slot& slot) {
     if (slot.watcher == nullptr) return;
     control(EPOLL_CTL_DEL, descriptor, nullptr);
     // It has woken since it was made ready for the exec, and a copy there would keep the finisher's close from its
     // client.
-    if (std::exchange(slot.is_inheritable, false)) os::set_inheritable(descriptor, false);
+    slot.set_inheritable(descriptor, false);
   });
 }
 
 void SocketSet::resume_watchers() noexcept {
   for_each_slot([this](int descriptor, Slot& slot) {
     if (slot.watcher != nullptr) control(EPOLL_CTL_ADD, descriptor, slot.watcher);
-    if (std::exchange(slot.is_inheritable, false)) os::set_inheritable(descriptor, false);
+    slot.set_inheritable(descriptor, false);
   });
 }
 

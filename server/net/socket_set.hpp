@@ -54,7 +54,9 @@ class SocketSet {
   /// Must come before close(): a forked child's copy would keep the registration alive.
   void forget(int descriptor) noexcept;
 
-  enum class Registered { no, yes };
+  /// With `later`, the next poll() reports it as readable, and the one after registers it if it is still open. It is
+  /// not read any sooner, because the change to a file that was made before it connected has yet to be reported.
+  enum class Registered { no, yes, later };
   void park(const Parked& connection, Registered registered);
   [[nodiscard]] std::size_t parked_count() const noexcept { return parked_count_; }
   /// The visitor may forget the connection.
@@ -82,15 +84,21 @@ class SocketSet {
     Watcher* watcher = nullptr;
     std::uint32_t since_seconds = 0;
     http::Entrance entrance = http::Entrance::site;
-    bool is_parked = false;
-    bool is_new = false;
-    bool is_inheritable = false;
+    bool is_parked : 1 = false;
+    bool is_new : 1 = false;
+    bool is_inheritable : 1 = false;
+    bool is_late : 1 = false;  ///< Not yet registered.
 
+    void set_inheritable(int descriptor, bool inheritable) noexcept {
+      if (is_inheritable != inheritable) os::set_inheritable(descriptor, inheritable);
+      is_inheritable = inheritable;
+    }
     [[nodiscard]] Parked parked(int descriptor) const noexcept { return {descriptor, since_seconds, entrance, is_new}; }
   };
   static constexpr int page_slots = 256;
   using Page = std::array<Slot, page_slots>;
 
+  void register_latecomers(std::size_t count) noexcept;
   [[nodiscard]] Slot* find(int descriptor) noexcept;
   [[nodiscard]] Slot& find_or_add(int descriptor);
   int control(int operation, int descriptor, const Watcher* watcher) noexcept;
@@ -99,6 +107,8 @@ class SocketSet {
 
   os::Descriptor epoll_;
   std::vector<std::unique_ptr<Page>> pages_;  ///< By descriptor; grown on demand, never sized from a limit.
+  std::vector<int> latecomers_;
+  std::size_t reported_latecomers_ = 0;  ///< At the front.
   std::size_t parked_count_ = 0;
 };
 

@@ -7,6 +7,7 @@
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/sendfile.h>
+#include <sys/syscall.h>
 
 #include <array>
 
@@ -17,6 +18,16 @@ namespace {
 
 /// A stalled peer pins 3.7 MiB of kernel buffers without this bound on what is queued but not yet sent.
 constexpr int unsent_in_kernel_max_bytes = 64 * 1024;
+
+// libc's wrappers are cancellation points, which costs two atomic operations a call in a program with threads.
+
+ssize_t receive_bytes(int socket, std::span<char> buffer) noexcept {
+  return ::syscall(SYS_recvfrom, socket, buffer.data(), buffer.size(), 0, nullptr, nullptr);
+}
+
+ssize_t send_bytes(int socket, std::string_view bytes, int flags) noexcept {
+  return ::syscall(SYS_sendto, socket, bytes.data(), bytes.size(), flags, nullptr, 0);
+}
 
 }  // namespace
 
@@ -71,7 +82,7 @@ void Stream::set_error(int error) noexcept {
 std::size_t Stream::read(std::span<char> buffer) {
   // A failed write does not stop reading: a peer may answer and close without taking all of a request.
   if (!is_readable_ || at_end_) return 0;
-  const ssize_t count = ::recv(socket_.get(), buffer.data(), buffer.size(), 0);
+  const ssize_t count = receive_bytes(socket_.get(), buffer);
   if (count > 0) {
     // A short read has emptied the socket, and the next bytes will bring a new edge. A close may have come already.
     is_readable_ = static_cast<std::size_t>(count) == buffer.size() || peer_has_closed_;
@@ -106,8 +117,8 @@ std::size_t Stream::note_sent(ssize_t result, std::size_t offered) noexcept {
 }
 
 std::size_t Stream::send(std::string_view first, std::string_view second, int flags) noexcept {
-  flags |= MSG_NOSIGNAL;
-  if (second.empty()) return note_sent(::send(socket_.get(), first.data(), first.size(), flags), first.size());
+  flags |= MSG_NOSIGNAL | (expects_close_ ? MSG_MORE : 0);
+  if (second.empty()) return note_sent(send_bytes(socket_.get(), first, flags), first.size());
   std::array parts{iovec{const_cast<char*>(first.data()), first.size()},
                    iovec{const_cast<char*>(second.data()), second.size()}};
   const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};

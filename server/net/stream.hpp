@@ -45,6 +45,8 @@ class Stream : public Watcher {
   [[nodiscard]] bool flush();
   [[nodiscard]] bool has_unsent() const noexcept { return !unsent_.empty(); }
 
+  /// The socket is about to be closed or shut down, so the last bytes can wait to share a packet with that.
+  void expect_close() noexcept { expects_close_ = true; }
   /// Ends this direction once what was kept is sent: call flush() until has_unsent() is false.
   virtual void shut_down();
   /// Chooses whether closing the socket, or the death of the process, resets the connection.
@@ -91,6 +93,7 @@ class Stream : public Watcher {
   bool has_hung_up_ = false;
   bool at_end_ = false;
   bool ends_after_unsent_ = false;
+  bool expects_close_ = false;
 };
 
 }  // namespace headroom::net
