@@ -48,6 +48,10 @@ std::string to_bytes(const json& document) {
   return bytes;
 }
 
+bool has_fraction(const json& value) {
+  return value.is_structured() ? std::any_of(value.begin(), value.end(), has_fraction) : value.is_number_float();
+}
+
 template <class Reader>
 auto read_bytes(std::string_view bytes, const std::string& what, Reader read) {
   try {
@@ -88,6 +92,11 @@ Record decode_record(std::string_view bytes) {
   return read_bytes(bytes, "the hand-over record", [&bytes](const json& document) {
     if (document.at("format") != record_format) {
       throw std::runtime_error{"the hand-over record has a format that this release does not know"};
+    }
+    // The library would cast one to an integer, whatever its size.
+    for (const auto& [key, value] : document.items()) {
+      const bool is_a_modules = key == "apps" || key == "tls" || key == "reports" || key == "watchdog";
+      if (!is_a_modules && has_fraction(value)) throw std::runtime_error{"the hand-over record is damaged at " + key};
     }
     Record record = document;
     if (document.contains("app_state")) record.app_state = document.at("app_state").get<std::string>();

@@ -49,6 +49,7 @@ def steady(client):
 def test_a_reload_changes_listeners_routes_workers_and_the_cap(configured):
     server, added = configured.server, free_port()
     idle = [server.connect() for _ in range(20)]
+    wait_until(lambda: server.stats()["connections"]["open"] > len(idle), "them to be accepted")
     with Background(steady(server.connect())):
         listen = [f"127.0.0.1:{configured.port}", f"127.0.0.1:{added}"]
         configured.write("64M", listen, "workers = 3", 'header = { X-Release = "2" }')

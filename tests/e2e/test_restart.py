@@ -148,6 +148,7 @@ def test_idle_connections_survive_without_a_finisher(serve, site):
     clients = [server.connect() for _ in range(2000)]
     for client in clients[::2]:
         client.get("/")
+    wait_until(lambda: server.stats()["connections"]["open"] > len(clients), "the silent ones to be accepted")
     for _ in range(3):
         server.restart()
     wait_until(lambda: not descendants(server.pid), "no finisher")

@@ -30,6 +30,6 @@ for target in "${targets[@]}"; do
     record) cp tests/unit/server_daemon/record-1.cbor "$corpus" ;;
   esac
   echo "fuzzing $target for $seconds s"
-  FUZZ_TARGET=$target "$out/fuzz" -max_total_time="$seconds" -max_len=4096 -verbosity=0 -print_final_stats=1 \
+  FUZZ_TARGET=$target "$out/fuzz" -max_total_time="$seconds" -max_len=4096 -verbosity=0 -print_funcs=0 -print_final_stats=1 \
     -artifact_prefix="$out/$target-" "$corpus"
 done
