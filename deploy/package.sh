@@ -34,7 +34,8 @@ man_page() {
 
 put_documents() {
   put -t "$1" README.md NOTICES.md
-  put -t "$1/docs" docs/*.*
+  put -t "$1/docs" docs/*.md
+  put -t "$1/docs/images" docs/images/*
   for library in "${libraries[@]}"; do
     put "/usr/share/doc/$library/copyright" "$1/licenses/$library"
   done
