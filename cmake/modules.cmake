@@ -13,6 +13,7 @@ function(headroom_compile_options target)
   endif()
   if(HEADROOM_SANITIZE)
     target_compile_options(${target} PRIVATE -fsanitize=${HEADROOM_SANITIZE} -fno-sanitize-recover=all)
+    target_link_options(${target} PRIVATE -fsanitize=${HEADROOM_SANITIZE})
   endif()
 endfunction()
 
