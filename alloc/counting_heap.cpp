@@ -12,6 +12,7 @@
 
 #include "alloc/heap.hpp"
 #include "alloc/ledger.hpp"
+#include "alloc/sanitized.hpp"
 
 extern "C" int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void*, std::size_t),
                                                          void (*)(const volatile void*));
@@ -84,7 +85,7 @@ std::size_t heap::record_bytes() noexcept {
   return 0;
 }
 
-bool heap::explains_resident_memory() noexcept {
+bool explains_resident_memory() noexcept {
   return false;
 }
 

@@ -16,9 +16,6 @@ namespace headroom::alloc::heap {
 /// The allocator's own records, which bypass the ledger. Safe inside a hook.
 [[nodiscard]] std::size_t record_bytes() noexcept;
 
-/// Whether the process's RSS means anything. A sanitizer's shadow memory would swamp it.
-[[nodiscard]] bool explains_resident_memory() noexcept;
-
 void count_live_bytes(std::span<AccountFigures> accounts) noexcept;
 
 /// Throws std::runtime_error if the allocator is not set up as the cap needs.

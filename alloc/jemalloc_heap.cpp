@@ -19,6 +19,7 @@
 
 #include "alloc/heap.hpp"
 #include "alloc/ledger.hpp"
+#include "alloc/sanitized.hpp"
 
 // retain: each refused commit would leak a mapping. oversize_threshold: the arena for huge blocks has no hooks.
 // tcache: a thread whose first call comes at the cap would crash, and blocks would come from the wrong arena.
@@ -172,7 +173,7 @@ std::size_t heap::record_bytes() noexcept {
          mapped_bytes / mapped_bytes_per_index_byte;
 }
 
-bool heap::explains_resident_memory() noexcept {
+bool explains_resident_memory() noexcept {
   return true;
 }
 

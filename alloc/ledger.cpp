@@ -12,6 +12,7 @@
 
 #include "alloc/heap.hpp"
 #include "alloc/loans.hpp"
+#include "alloc/sanitized.hpp"
 
 namespace headroom::alloc {
 namespace {
@@ -86,7 +87,7 @@ std::int64_t shared_bytes() noexcept {
 ProcessSizes remeasure() noexcept {
   const ProcessSizes sizes = read_process_sizes();
   remeasure_at = heap_total + remeasure_bytes;
-  if (sizes.resident > 0 && heap::explains_resident_memory()) {
+  if (sizes.resident > 0 && explains_resident_memory()) {
     const auto anonymous = static_cast<std::int64_t>(sizes.resident - sizes.file_backed);
     code = static_cast<std::int64_t>(sizes.file_backed);
     stacks = std::max(stack_min_bytes, anonymous - heap_total - records());

@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "alloc/sanitized.hpp"
 #include "log/log.hpp"
 #include "os/file.hpp"
 #include "server/daemon/finisher.hpp"
@@ -20,6 +21,7 @@ FinisherStatus status_of(const FinisherEntry& entry) noexcept {
 }  // namespace
 
 std::uint64_t anonymous_bytes_of(int pid) {
+  if (!alloc::explains_resident_memory()) return 0;
   const std::string statm = os::read_file(fmt::format("/proc/{}/statm", pid)).value_or("");
   std::string_view rest = statm;
   std::array<std::uint64_t, 3> pages{};  // All, resident, and resident with a file behind them.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <memory>
 
@@ -8,10 +7,14 @@
 #include "server/http/task.hpp"
 #include "server/net/socket_set.hpp"
 
+namespace boost::asio {
+class io_context;
+}
+
 namespace headroom::net {
 
-/// Drives a scheduler and a socket set from an Asio io_context. Asio does the waiting of a quiet worker, and carries
-/// work in from other threads. A busy worker stays in its own set, because each trip out costs two system calls.
+/// Drives a scheduler and a socket set, and an Asio io_context that brings work in from other threads. The waiting is
+/// done in the set itself: nesting it in Asio's would stall for 4 ms with 10,000 connections, at every restart.
 class Loop final : Watcher {
  public:
   Loop(http::Scheduler& scheduler, SocketSet& sockets, std::function<void(const Parked&, std::uint32_t)> revive);
@@ -23,20 +26,20 @@ class Loop final : Watcher {
   void leave() noexcept { is_leaving_ = true; }
   void post(std::function<void()> work);
 
-  /// One pass: poll, time out, run. Returns whether there was anything to do.
-  bool turn(std::chrono::milliseconds timeout) noexcept;
+  /// One pass: poll, time out, run.
+  void turn(std::chrono::milliseconds timeout) noexcept;
 
  private:
-  struct Asio;
-
-  void on_events(std::uint32_t /*events*/) noexcept override {}
+  void on_events(std::uint32_t /*events*/) noexcept override { has_mail_ = true; }
+  /// How long the next poll may wait; negative for ever.
+  [[nodiscard]] std::chrono::milliseconds patience() const noexcept;
 
   http::Scheduler& scheduler_;
   SocketSet& sockets_;
   std::function<void(const Parked&, std::uint32_t)> revive_;
-  std::unique_ptr<Asio> asio_;
+  std::unique_ptr<boost::asio::io_context> mailbox_;
   os::Descriptor doorbell_;
-  std::atomic<int> posted_{0};  ///< Briefly negative if work runs before its poster has counted it.
+  bool has_mail_ = false;
   bool is_leaving_ = false;
 };
 

@@ -112,8 +112,8 @@ bool SocketSet::make_parked_inheritable(std::size_t count) noexcept {
   return count > 0;
 }
 
-int SocketSet::poll(std::chrono::milliseconds timeout,
-                    const std::function<void(const Parked&, std::uint32_t)>& revive) noexcept {
+void SocketSet::poll(std::chrono::milliseconds timeout,
+                     const std::function<void(const Parked&, std::uint32_t)>& revive) noexcept {
   register_latecomers(reported_latecomers_);
   if (!latecomers_.empty()) timeout = {};
   std::array<epoll_event, 256> events;
@@ -133,7 +133,6 @@ int SocketSet::poll(std::chrono::milliseconds timeout,
       revive(slot->parked(descriptor), EPOLLIN);
   }
   reported_latecomers_ = latecomers_.size();
-  return count + static_cast<int>(reported_latecomers_);
 }
 
 void SocketSet::suspend_watchers() noexcept {

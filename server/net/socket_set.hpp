@@ -1,6 +1,6 @@
 #pragma once
 
-// A worker's sockets, in one edge-triggered epoll set that Asio watches as a single descriptor. An idle connection is
+// A worker's sockets, in one edge-triggered epoll set. An idle connection is
 // *parked* there: it has no object, only a 16-byte slot. The set survives exec with its registrations, so a restart
 // takes no longer for ten thousand parked connections than for ten.
 
@@ -65,8 +65,8 @@ class SocketSet {
   bool make_parked_inheritable(std::size_t count = SIZE_MAX) noexcept;
 
   /// Waits for events and tells the watchers. `revive` gets each parked connection that has something to say.
-  /// Returns the number of events.
-  int poll(std::chrono::milliseconds timeout, const std::function<void(const Parked&, std::uint32_t)>& revive) noexcept;
+  void poll(std::chrono::milliseconds timeout,
+            const std::function<void(const Parked&, std::uint32_t)>& revive) noexcept;
 
   /// Takes all but the parked connections out of the epoll set, which is about to pass to the next generation.
   void suspend_watchers() noexcept;

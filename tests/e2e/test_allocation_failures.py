@@ -110,6 +110,7 @@ def test_every_allocation_may_fail(serve, site, https, streams, tmp_path, name, 
     assert scenario(server) and server.get("/").status == 200
     limits = holdings(server)
     limits["tls"] += 2 * KIB  # OpenSSL's error queue keeps the buffers of its 16 entries.
+    limits["connections"] += 512  # Asio keeps the memory of a handler or two, whichever came last.
 
     for spared in itertools.count():
         server.get("/obey")

@@ -156,7 +156,8 @@ def test_the_dashboard_shows_a_leaking_path_that_contains_html(serve, browser):
     with Background(lambda: send_one_mix(server, chance, 50, [leaky, *ROUTES[:2]], pause=0.005)):
         browser.get(server.admin_url)
         wait_until(lambda: shown in browser.find_element(By.ID, "suspects").text, "the suspect")
-    assert f"the growth follows {shown}" in browser.find_element(By.ID, "conclusion").text
+        verdict = f"the growth follows {shown}"
+        wait_until(lambda: verdict in browser.find_element(By.ID, "conclusion").text, "the conclusion")
 
     assert server.command("restart", "five_routes").returncode == 0
     assert shown in " ".join(server.command("room", "--last").stdout.split())
