@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
+#include <thread>
 
 #include "log/log.hpp"
 #include "os/thread.hpp"
@@ -22,6 +23,8 @@ using net::Worker;
 
 /// A handler that has not returned by then is taken to be stuck, and the restart goes on without it.
 constexpr auto rest_max = 10s;
+/// Most requests that are under way end within this, which costs clients less than forking a finisher would.
+constexpr std::chrono::microseconds grace = 1ms;
 /// A worker's buffers and caches should be a small part of the budget.
 constexpr std::uint64_t cap_bytes_per_worker = 8 * config::mebibyte;
 
@@ -216,7 +219,17 @@ void Crew::prepare_to_freeze() {
 
 Standstill Crew::freeze() {
   const auto deadline = http::Clock::now() + rest_max;
-  on_each([](Worker& worker) { worker.service().is_resting = true; }, rest_max);
+  const auto rest = [](Worker& worker) {
+    worker.service().is_resting = true;
+    worker.take_census();
+  };
+  const auto is_busy = [](const Worker* worker) { return worker->census().busy > 0; };
+  on_each(rest, rest_max);
+  for (const auto end = http::Clock::now() + grace;
+       std::ranges::any_of(workers_, is_busy) && http::Clock::now() < end;) {
+    std::this_thread::sleep_for(grace / 10);
+    on_each(rest);
+  }
   if (!net::Pool::pause_all(deadline)) log::warning("a blocking handler has not returned; restarting without it");
 
   const auto standstill = std::make_shared<Standstill>();
