@@ -130,7 +130,8 @@ def test_a_plain_connection_comes_home_and_its_finisher_ends(serve, streams):
 
 
 def test_a_request_that_waits_for_an_app_keeps_no_finisher(serve, tmp_path):
-    app = f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; exec {sys.executable} {ROOT}/tests/e2e/apps/streams.py $PORT"
+    upstream = f"{sys.executable} {ROOT}/tests/e2e/apps/streams.py $PORT"
+    app = f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; exec {upstream}"
     server = serve("--", "sh", "-c", app, memory="96M")
     with server.connect() as client:
         client.send(Client.encode("GET", "/") * 2)

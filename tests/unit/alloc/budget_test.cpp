@@ -130,7 +130,7 @@ TEST_F(Budget, TheReserveIsLeftWhenAllElseIsSpent) {
 TEST_F(Budget, TheAlarmRingsAtTheThreshold) {
   Hoard hoard;
   while (!alarm_is_raised()) ASSERT_TRUE(hoard.add(allocate(Account::app, 65536), 65536));
-  EXPECT_NEAR(measure().free_bytes, 4 * mebibyte, mebibyte / 2);
+  EXPECT_NEAR(measure().free_bytes, 4 * mebibyte, 0.5 * mebibyte);
   pollfd alarm{.fd = alarm_descriptor(), .events = POLLIN};
   EXPECT_EQ(::poll(&alarm, 1, 0), 1);
   rearm_alarm(mebibyte);
