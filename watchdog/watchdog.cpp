@@ -209,6 +209,8 @@ class Watchdog::State {
     history_.has_warned = true;
     const auto cap = static_cast<std::int64_t>(settings_.memory_bytes);
     const std::int64_t needed = cap - now.fresh_free_bytes();
+    const std::int64_t advised_mebibytes =
+        std::max(needed * 3 / 2, needed + now.min_free_bytes * 5 / 4) / config::mebibyte + 1;
     const auto largest = std::ranges::max_element(snapshot_.apps, {}, &report::App::start_bytes);
     if (largest != snapshot_.apps.end() && largest->start_bytes > now.daemon.start_bytes) {
       const std::int64_t others = needed - static_cast<std::int64_t>(largest->start_bytes);
@@ -216,13 +218,13 @@ class Watchdog::State {
           "\"{}\" needs {} just to start, but --memory {} leaves it {}. If it grows, its restarts will back off. "
           "Give it at least --memory {}M.",
           largest->name, format_size(largest->start_bytes), size_of(cap), size_of(cap - now.min_free_bytes - others),
-          needed * 3 / 2 / config::mebibyte + 1);
+          advised_mebibytes);
     }
     log::warning(
         "a fresh start already uses {}, but --memory {} with --min-free {} allows {}. Restarts will back off. "
         "Give it at least --memory {}M.",
         size_of(needed), size_of(cap), size_of(now.min_free_bytes), size_of(cap - now.min_free_bytes),
-        needed * 3 / 2 / config::mebibyte + 1);
+        advised_mebibytes);
   }
 
   void restart(const Sample& now) {

@@ -99,8 +99,9 @@ def test_every_allocation_may_fail(serve, site, https, streams, tmp_path, name, 
     (tmp_path / "plan").write_bytes(bytes(24))
     with open(tmp_path / "plan", "r+b") as file:
         plan = mmap.mmap(file.fileno(), 0)
-    server = serve(site, *https, *streams, "--workers", "1", program="test-app-faulty", memory="64M",
-                   env={"FAULT_PLAN": file.name})
+    # A block that the heap profile samples counts as 16K, which would hide a leak or pass for one.
+    server = serve(site, *https, *streams, "--workers", "1", "--no-heap-profile", program="test-app-faulty",
+                   memory="64M", env={"FAULT_PLAN": file.name})
     scenario = SCENARIOS[name]
 
     def arm():

@@ -141,7 +141,9 @@ def test_an_app_that_dies_of_its_own_heap_limit_is_recycled_earlier(serve):
 
     def has_died():
         time.sleep(0.01)
-        return server.request("POST", "/grow?kb=512&heap", b"").status == 502
+        # It may die in a collection between two requests, and then none fails.
+        server.request("POST", "/grow?kb=512&heap", b"")
+        return "from now on" in server.log().lower()
 
     wait_until(has_died)
     server.wait_for_log("ran into its runtime's own heap limit at .* from now on it is recycled at")

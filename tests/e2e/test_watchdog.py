@@ -1,5 +1,6 @@
 """The cap, and the restarts that a leak causes."""
 
+import contextlib
 import os
 import re
 
@@ -93,9 +94,10 @@ def test_slow_readers_of_an_apps_replies_are_load_and_cause_no_restart(serve):
 def test_a_fresh_start_past_the_threshold_says_so_once_and_backs_off(serve):
     server = serve("--min-free", "14M", program="example-leaky", memory="18M")
     server.wait_for_log(r"a fresh start already uses [\d.]+M, but --memory 18M with --min-free 14M allows 4M")
-    with server.connect() as client:
-        while server.generation() < 3:
-            assert client.get("/leak").status in (200, 503)
+    while server.generation() < 3:
+        # While it backs off the heap is at its cap, where there may be no room even for the connection.
+        with contextlib.suppress(ConnectionError):
+            assert server.get("/leak").status in (200, 503)
     assert server.stats()["uptime_seconds"] >= 1
     assert len(re.findall("a fresh start already", server.log())) == 1
 
