@@ -8,6 +8,7 @@ import socket
 import ssl
 import struct
 import time
+import zlib
 
 import pytest
 
@@ -185,3 +186,12 @@ def test_a_jump_of_the_clock_is_logged_and_times_nothing_out(serve, site, tmp_pa
     assert len(dates) == 3
     assert server.log().count("clock jumped") == 2
     assert server.stats()["uptime_seconds"] < 600
+
+
+def test_when_a_spill_file_cannot_be_written_uploads_still_arrive_whole(serve, streams):
+    server = serve(*streams, wrapper=["prlimit", f"--fsize={MIB // 4}"])
+    content = os.urandom(3 * MIB)
+    for _ in range(2):
+        assert server.request("POST", "/up", content).body == b"%d %d" % (zlib.crc32(content), len(content))
+    server.wait_for_log("File too large")
+    assert server.log().count("File too large") == 1
