@@ -94,7 +94,12 @@ bool Compression::advance() {
 bool Compression::can_spare(std::size_t bytes) noexcept {
   if (alloc::has_room_for(bytes)) return true;
   recent_.clear();  // Its answers keep contents from being evicted.
-  if (!Store::instance().make_room(bytes)) alloc::purge();
+  if (Store::instance().make_room(bytes) && alloc::has_room_for(bytes)) return true;
+  alloc::purge();
+  if (alloc::has_room_for(bytes)) return true;
+  // What was evicted may share its pages with what is left, and the budget counts pages.
+  Store::instance().clear();
+  alloc::purge();
   return alloc::has_room_for(bytes);
 }
 
