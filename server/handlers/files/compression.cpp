@@ -1,5 +1,7 @@
 #include "server/handlers/files/compression.hpp"
 
+#include <thread>
+
 #include "alloc/budget.hpp"
 #include "server/handlers/gzip.hpp"
 
@@ -31,6 +33,7 @@ struct Compression::Work {
   std::vector<std::string> output;  ///< In slices, because one growing string would need up to three times the room.
   std::uint64_t read_bytes = 0;
   std::size_t output_bytes = 0;
+  int waits = 0;
   bool has_failed = false;
 
   [[nodiscard]] bool is_complete() const noexcept { return read_bytes == file->version().bytes; }
@@ -81,12 +84,9 @@ bool Compression::advance() {
     store.keep(found_.gzip_key, found_.version, std::make_shared<std::string>());  // So that nobody tries again.
     return true;
   }
-  if (work_->is_complete()) {
-    finish();
-    return true;
-  }
+  if (work_->is_complete()) return finish() || !wait_for_room();
   const std::size_t state_bytes = work_->deflater ? 0 : effort_for(found_.version.bytes).state_bytes();
-  if (!can_spare(state_bytes + 2 * std::min(slice_bytes, found_.version.bytes))) return true;
+  if (!can_spare(state_bytes + 2 * std::min(slice_bytes, found_.version.bytes))) return !wait_for_room();
   job_.emplace(gzip_pool(), **place_, [work = work_] { work->compress_slice(); });
   return false;
 }
@@ -103,10 +103,19 @@ bool Compression::can_spare(std::size_t bytes) noexcept {
   return alloc::has_room_for(bytes);
 }
 
-void Compression::finish() {
+bool Compression::wait_for_room() {
+  // Other compressions and sends free theirs within milliseconds. A long queue is a crowd, and must not wait.
+  constexpr int waits_max = 10;
+  constexpr std::size_t short_queue = 8;
+  if (queue_.size() > short_queue || ++work_->waits > waits_max) return false;
+  job_.emplace(gzip_pool(), **place_, [] { std::this_thread::sleep_for(std::chrono::milliseconds{5}); });
+  return true;
+}
+
+bool Compression::finish() {
   Store& store = Store::instance();
   const bool is_stored = was_settled_ && store.make_room(work_->output_bytes);
-  if (!is_stored && !can_spare(work_->output_bytes)) return;
+  if (!is_stored && !can_spare(work_->output_bytes)) return false;
 
   const alloc::AccountScope account{is_stored ? alloc::Account::file_cache : alloc::Account::connections};
   auto gzipped = std::make_shared<std::string>();
@@ -114,6 +123,7 @@ void Compression::finish() {
   for (const std::string& slice : work_->output) *gzipped += slice;
   if (is_stored) store.keep(found_.gzip_key, found_.version, gzipped);
   found_.adopt_gzip(std::move(gzipped), is_stored);
+  return true;
 }
 
 }  // namespace headroom::handlers::files

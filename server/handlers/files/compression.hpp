@@ -34,7 +34,9 @@ class Compression {
   struct Work;
 
   [[nodiscard]] bool can_spare(std::size_t bytes) noexcept;
-  void finish();
+  /// These return false if there is no room, and if it is no use waiting for some.
+  [[nodiscard]] bool finish();
+  [[nodiscard]] bool wait_for_room();
 
   Found& found_;
   Recent& recent_;
