@@ -63,8 +63,6 @@ void Daemon::run() {
     os::start_thread("closer",
                      [spent = std::exchange(record_.slow_to_close, {})] { std::ranges::for_each(spent, ::close); });
   }
-  alloc::purge();
-  watchdog_.emplace(context_, settings_, static_cast<Ward&>(*this), *supervisor_, reporter_, record_.watchdog);
   await_signals();
   ping_systemd();
   reap_children();
@@ -116,7 +114,10 @@ void Daemon::equip() {
                       .make_handlers = std::bind_front(&Daemon::make_handlers, this),
                       .revive = std::bind_front(&Daemon::revive, this)};
   if (access_log_) equipment.log_access = [this](http::Exchange& exchange) { access_log_->write(exchange); };
+  // The size of a fresh start is taken before any worker runs, or an early request's leak would pass for part of it.
+  alloc::purge();
   reporter_.observe(observe(alloc::Detail::pages));
+  watchdog_.emplace(context_, settings_, static_cast<Ward&>(*this), *supervisor_, reporter_, record_.watchdog);
   alloc::charge_new_threads_to_app();
   crew_.emplace(std::move(equipment), std::move(record_.parked));
 }
