@@ -18,15 +18,12 @@
 #include <jemalloc/jemalloc.h>
 
 #include "alloc/heap.hpp"
+#include "alloc/jemalloc_options.hpp"
 #include "alloc/ledger.hpp"
 #include "alloc/sanitized.hpp"
 
-// retain: each refused commit would leak a mapping. oversize_threshold: the arena for huge blocks has no hooks.
-// tcache: a thread whose first call comes at the cap would crash, and blocks would come from the wrong arena.
-// lg_extent_max_active_fit: a large free extent would not be split, and new pages would be charged instead.
-const char* malloc_conf =
-    "narenas:1,retain:false,oversize_threshold:0,tcache:false,background_thread:false,muzzy_decay_ms:0,"
-    "thp:never,metadata_thp:disabled,lg_extent_max_active_fit:64,prof:true,prof_active:false";
+// start_profile.cpp replaces it, in the programs that link that file.
+[[gnu::weak]] const char* malloc_conf = HEADROOM_JEMALLOC_OPTIONS;
 
 namespace headroom::alloc {
 namespace {

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <charconv>
 #include <cmath>
@@ -18,16 +17,16 @@
 namespace headroom::alloc {
 namespace {
 
-std::atomic<bool> is_profiling{false};
-
-/// Returns 0 or an errno value.
-template <class Value>
-int set_option([[maybe_unused]] const char* name, [[maybe_unused]] Value value) noexcept {
 #ifdef HEADROOM_COUNTING_HEAP
+int mallctl(const char* /*name*/, void* /*old*/, std::size_t* /*old_size*/, void* /*fresh*/, std::size_t /*size*/) {
   return ENOSYS;
-#else
-  return ::mallctl(name, nullptr, nullptr, &value, sizeof value);
+}
 #endif
+
+bool is_profiling() noexcept {
+  bool is_active = false;
+  std::size_t size = sizeof is_active;
+  return mallctl("prof.active", &is_active, &size, nullptr, 0) == 0 && is_active;
 }
 
 [[noreturn]] void fail(int error) {
@@ -51,19 +50,16 @@ std::uint64_t scale_up(double blocks, double bytes, double period) {
 
 }  // namespace
 
-void start_profile() noexcept {
-  is_profiling = set_option("prof.active", true) == 0;
-}
-
 std::string dump_profile() {
-  if (!is_profiling) return {};
+  if (!is_profiling()) return {};
   const int descriptor = ::memfd_create("heap-profile", MFD_CLOEXEC);
   if (descriptor < 0) fail(errno);
   const auto close = [](const int* open) { ::close(*open); };
   const std::unique_ptr<const int, decltype(close)> closer{&descriptor};
 
   const std::string path = "/proc/self/fd/" + std::to_string(descriptor);
-  if (const int error = set_option("prof.dump", path.c_str())) fail(error);
+  const char* name = path.c_str();
+  if (const int error = mallctl("prof.dump", nullptr, nullptr, &name, sizeof name)) fail(error);
   std::string dump(static_cast<std::size_t>(::lseek(descriptor, 0, SEEK_END)), '\0');
   if (::pread(descriptor, dump.data(), dump.size(), 0) < 0) fail(errno);
   return dump;

@@ -56,6 +56,7 @@ void Service::release_held() noexcept {
 void Service::drop_spares() noexcept {
   while (Exchange* exchange = spares.pop_front()) delete exchange;
   spare_count = 0;
+  blocks.clear();
 }
 
 Exchange::Pointer Exchange::open(Transport& transport, Entrance entrance) {

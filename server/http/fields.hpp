@@ -52,6 +52,7 @@ class FieldLines {
  public:
   /// The caller has made sure that these are a token and a field value.
   void add(std::string_view name, std::string_view value);
+  void reserve(std::size_t bytes) { text_.reserve(bytes); }
   void add_lines(std::string_view lines) { text_ += lines; }
   void remove(std::string_view name);
   void clear() noexcept { text_.clear(); }

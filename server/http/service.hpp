@@ -7,6 +7,7 @@
 
 #include "alloc/budget.hpp"
 #include "server/http/exchange.hpp"
+#include "server/http/spare_blocks.hpp"
 
 namespace headroom::http {
 
@@ -30,6 +31,7 @@ struct Service {
   void drop_spares() noexcept;
 
   const config::Limits& limits;
+  SpareBlocks blocks{alloc::Account::connections};
   std::array<Handler*, 4> handlers{};                  ///< By Entrance.
   std::vector<std::unique_ptr<Handler>> all_handlers;  ///< Those and the ones behind them. Empty in a finisher.
   Handler* relay = nullptr;                            ///< Set in a finisher, where it takes every request.

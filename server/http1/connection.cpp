@@ -59,6 +59,10 @@ class Connection final : public net::Connection, http::Transport {
       case Next::go_home:
         net::send_home(stream().descriptor(), client(), input_.bytes());
         return close();
+      case Next::idle:
+        // Parking forgets the client's address, and asking for it again would cost more than the object does.
+        if (Worker::current().is_crowded() && can_park() && !client().has_address) return park();
+        [[fallthrough]];
       default:
         return wait_for(next);
     }

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "alloc/budget.hpp"
-#include "server/http2/spare_blocks.hpp"
+#include "server/http/service.hpp"
 
 namespace headroom::http2 {
 namespace {
@@ -24,11 +24,11 @@ thread_local bool is_making_session = false;
 
 void* allocate(std::size_t bytes, void* frame_buffer) noexcept {
   if (bytes == frame_buffer_bytes && std::exchange(is_making_session, false)) return frame_buffer;
-  return take_block(bytes);
+  return http::Service::current().blocks.take(bytes);
 }
 
 void* allocate_zeroes(std::size_t count, std::size_t size, void* /*frame_buffer*/) noexcept {
-  void* const block = take_block(count * size);
+  void* const block = http::Service::current().blocks.take(count * size);
   return block != nullptr ? std::memset(block, 0, count * size) : nullptr;
 }
 
@@ -38,7 +38,7 @@ void* reallocate(void* block, std::size_t bytes, void* frame_buffer) noexcept {
 }
 
 void release(void* block, void* frame_buffer) noexcept {
-  if (block != frame_buffer) release_block(block);
+  if (block != frame_buffer) http::Service::current().blocks.give_back(block);
 }
 
 Handle<nghttp2_option> new_options() {

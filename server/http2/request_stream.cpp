@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "server/http/service.hpp"
-#include "server/http2/spare_blocks.hpp"
 
 namespace headroom::http2 {
 namespace {
@@ -38,15 +37,6 @@ std::string_view write_decimal(std::span<char> digits, std::uint64_t number) noe
 }
 
 }  // namespace
-
-void* RequestStream::operator new(std::size_t bytes) {
-  if (void* const block = take_block(bytes)) return block;
-  throw std::bad_alloc{};
-}
-
-void RequestStream::operator delete(void* block) noexcept {
-  release_block(block);
-}
 
 void RequestStream::receive(std::string_view bytes) {
   total_bytes_ += bytes.size();

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "server/http/exchange.hpp"
+#include "server/http/spare_blocks.hpp"
 #include "server/http2/admission.hpp"
 #include "server/http2/head.hpp"
 #include "server/http2/library.hpp"
@@ -29,13 +30,14 @@ class Carrier {
 };
 
 /// One HTTP/2 stream: the transport of an exchange, and its request's body. The session destroys it when it closes.
-class RequestStream final : public http::Task, public http::Link<RequestStream>, http::Transport, http::Body {
+class RequestStream final : public http::Task,
+                            public http::Link<RequestStream>,
+                            public http::FromSpareBlocks,
+                            http::Transport,
+                            http::Body {
  public:
   RequestStream(nghttp2_session& session, std::int32_t id, Carrier& carrier) noexcept
       : session_{&session}, carrier_{carrier}, id_{id} {}
-
-  [[nodiscard]] static void* operator new(std::size_t bytes);
-  static void operator delete(void* block) noexcept;
 
   // From the client.
 

@@ -19,7 +19,7 @@ struct Client {
 
 /// A client's connection while it has an object: the base of the protocol drivers and of the TLS handshake. It is made
 /// with Connection::open(), belongs to the worker, and ends by calling close() as the last act of a task's step.
-class Connection : public http::Task, public http::Link<Connection> {
+class Connection : public http::Task, public http::Link<Connection>, public http::FromSpareBlocks {
  public:
   Connection(std::unique_ptr<Stream> stream, const Client& client) noexcept;
   ~Connection() override;

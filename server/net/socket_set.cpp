@@ -116,7 +116,7 @@ void SocketSet::poll(std::chrono::milliseconds timeout,
                      const std::function<void(const Parked&, std::uint32_t)>& revive) noexcept {
   register_latecomers(reported_latecomers_);
   if (!latecomers_.empty()) timeout = {};
-  std::array<epoll_event, 256> events;
+  std::array<epoll_event, events_per_pass> events;
   const int count = std::max(0, ::epoll_wait(epoll_.get(), events.data(), events.size(), int(timeout.count())));
   http::Scheduler::current().set_now(http::Clock::now());
   for (const epoll_event& event : std::span{events}.first(count)) {
@@ -128,6 +128,8 @@ void SocketSet::poll(std::chrono::milliseconds timeout,
       revive(slot->parked(event.data.fd), event.events);
     }
   }
+  // They must not overtake an event that did not fit in this pass, which may report that a file has changed.
+  if (count == std::ssize(events)) register_latecomers(latecomers_.size());
   for (const int descriptor : latecomers_) {
     if (const Slot* slot = find(descriptor); slot != nullptr && slot->is_parked)
       revive(slot->parked(descriptor), EPOLLIN);

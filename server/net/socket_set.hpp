@@ -42,6 +42,8 @@ struct Parked {
 
 class SocketSet {
  public:
+  static constexpr std::size_t events_per_pass = 64;
+
   /// Makes a new set unless given one from before an exec.
   explicit SocketSet(os::Descriptor inherited = {});
 

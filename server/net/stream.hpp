@@ -9,6 +9,7 @@
 #include "os/descriptor.hpp"
 #include "os/socket_address.hpp"
 #include "server/http/body.hpp"
+#include "server/http/spare_blocks.hpp"
 #include "server/net/socket_set.hpp"
 
 namespace headroom::net {
@@ -18,7 +19,7 @@ void tune_tcp_socket(int socket) noexcept;
 
 /// A non-blocking socket on this thread's worker. It remembers what epoll has said, and so makes no system call that
 /// is sure to fail with EAGAIN. TLS derives from it. A failure sticks, and is read from error().
-class Stream : public Watcher {
+class Stream : public Watcher, public http::FromSpareBlocks {
  public:
   /// `events` are those already reported for it. If this throws, the socket is closed.
   explicit Stream(os::Descriptor socket, std::uint32_t events = 0);

@@ -21,6 +21,7 @@ namespace {
 constexpr std::size_t record_buffer_bytes = 20 * 1024;
 
 thread_local bool is_in_scope = false;
+thread_local http::SpareBlocks* spare_blocks = nullptr;
 /// One for each direction. They save two large allocations a request, and keep transfers going at the cap.
 thread_local std::array<void*, 2> spare_buffers{};
 bool has_hooks = false;
@@ -36,15 +37,15 @@ void* allocate(std::size_t bytes, const char* /*file*/, int /*line*/) noexcept {
     }
     bytes = record_buffer_bytes;
   }
-  return bytes == 0 ? nullptr : alloc::allocate(account(), bytes);
+  if (bytes == 0) return nullptr;
+  return spare_blocks != nullptr ? spare_blocks->take(bytes) : alloc::allocate(account(), bytes);
 }
 
 void release(void* block, const char* /*file*/, int /*line*/) noexcept {
-  if (is_in_scope && block != nullptr) {
+  if (block == nullptr || (spare_blocks != nullptr && spare_blocks->keep(block))) return;
+  if (is_in_scope && ::malloc_usable_size(block) == record_buffer_bytes) {
     for (void*& spare : spare_buffers) {
-      if (spare != nullptr) continue;
-      if (::malloc_usable_size(block) == record_buffer_bytes) std::swap(spare, block);
-      break;
+      if (spare == nullptr) std::swap(spare, block);
     }
   }
   std::free(block);
@@ -66,10 +67,12 @@ void set_hooks(int /*argc*/, char** /*argv*/, char** /*environment*/) noexcept {
 
 }  // namespace
 
-OpensslScope::OpensslScope() noexcept : outer_{std::exchange(is_in_scope, true)} {}
+OpensslScope::OpensslScope(http::SpareBlocks* spares) noexcept
+    : outer_{std::exchange(is_in_scope, true)}, outer_spares_{std::exchange(spare_blocks, spares)} {}
 
 OpensslScope::~OpensslScope() {
   is_in_scope = outer_;
+  spare_blocks = outer_spares_;
 }
 
 void start_openssl() {

@@ -6,6 +6,8 @@
 #include <memory>
 #include <string>
 
+#include "server/http/spare_blocks.hpp"
+
 namespace headroom::tls {
 
 template <auto Free>
@@ -20,13 +22,15 @@ using Handle = std::unique_ptr<Object, FreeWith<Free>>;
 /// to "libraries", where a leak still leads to a restart.
 class OpensslScope {
  public:
-  OpensslScope() noexcept;
+  /// A worker lends its spare blocks: a handshake allocates over a thousand times.
+  explicit OpensslScope(http::SpareBlocks* spares = nullptr) noexcept;
   OpensslScope(const OpensslScope&) = delete;
   OpensslScope& operator=(const OpensslScope&) = delete;
   ~OpensslScope();
 
  private:
   bool outer_;
+  http::SpareBlocks* outer_spares_;
 };
 
 /// Builds the tables that OpenSSL would build on first use. One that fails at the cap stays broken for good.

@@ -23,23 +23,20 @@ struct Scratch {
   /// Gathers records, so that they leave in one system call.
   std::array<char, net::write_batch_max_bytes / record_bytes * SSL3_RT_MAX_PACKET_SIZE> sealed;
   std::size_t sealed_size = 0;
+  http::SpareBlocks blocks{alloc::Account::tls};
 };
 
 thread_local Scratch* scratch = nullptr;
 
 /// Precedes every call of OpenSSL on a connection. A finisher's threads are new, and so have no scratch space yet.
-class Call {
- public:
-  Call() {
-    if (scratch != nullptr) return;
+OpensslScope enter_openssl() {
+  if (scratch == nullptr) {
     const alloc::ReserveScope reserve;
     const alloc::AccountScope account{alloc::Account::tls};
     scratch = new Scratch;
   }
-
- private:
-  OpensslScope scope_;
-};
+  return OpensslScope{&scratch->blocks};
+}
 
 long control_bio(BIO* /*bio*/, int command, long /*number*/, void* /*pointer*/) noexcept {
   return command == BIO_CTRL_FLUSH ? 1 : 0;
@@ -101,8 +98,13 @@ void Stream::send_sealed() noexcept {
   }
 }
 
+Stream::~Stream() {
+  const OpensslScope scope{scratch != nullptr ? &scratch->blocks : nullptr};
+  ssl_.reset();
+}
+
 void Stream::begin(const Context& context) {
-  const Call call;
+  const OpensslScope scope = enter_openssl();
   auto ssl = context.new_connection();
   BIO* const bio = allocated(BIO_new(transport()));
   BIO_set_data(bio, this);
@@ -112,7 +114,7 @@ void Stream::begin(const Context& context) {
 }
 
 bool Stream::shake_hands() {
-  const Call call;
+  const OpensslScope scope = enter_openssl();
   const bool is_done = SSL_do_handshake(ssl_.get()) == 1;
   send_sealed();
   if (is_done) {
@@ -158,7 +160,7 @@ bool Stream::at_end() const noexcept {
 }
 
 std::size_t Stream::read(std::span<char> buffer) {
-  const Call call;
+  const OpensslScope scope = enter_openssl();
   std::size_t size = 0;
   while (size < buffer.size() && may_read() && !is_broken_) {
     std::size_t count = 0;
@@ -198,7 +200,7 @@ std::size_t Stream::seal_batch(std::string_view start, Piece piece) noexcept {
 }
 
 std::size_t Stream::write(std::string_view head, const Piece& piece) {
-  const Call call;
+  const OpensslScope scope = enter_openssl();
   const bool has_room = flush();
   const std::size_t whole_records_bytes = head.size() - head.size() % record_bytes;
   seal(head.substr(0, whole_records_bytes));
@@ -217,7 +219,7 @@ std::size_t Stream::write(std::string_view head, const Piece& piece) {
 
 void Stream::shut_down() {
   if (error() == 0) {
-    const Call call;
+    const OpensslScope scope = enter_openssl();
     if (SSL_shutdown(ssl_.get()) < 0) ERR_clear_error();
     send_sealed();
   }

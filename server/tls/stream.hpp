@@ -16,6 +16,7 @@ class Stream final : public net::Stream {
   static constexpr std::size_t session_bytes = 14 * 1024;
 
   using net::Stream::Stream;
+  ~Stream() override;
 
   /// Until this is called the stream costs no more than a plain one. Throws std::bad_alloc.
   void begin(const Context& context);

@@ -10,6 +10,9 @@
 namespace headroom::handlers::files {
 namespace {
 
+/// Reading this much takes fewer system calls than sendfile does, with its check that the disk is not needed.
+constexpr std::uint64_t read_range_max_bytes = 8 * config::kibibyte;
+
 /// Short text, made without the heap.
 class Text {
  public:
@@ -45,6 +48,8 @@ Answer::Answer(const Query& query, Found found) : path_{query.path}, query_{quer
 }
 
 void Answer::write_fields() {
+  constexpr std::size_t usual_fields_bytes = 223;
+  fields_.reserve(usual_fields_bytes);
   const bool is_encoded = found_.encoding != Encoding::identity;
   const std::time_t modified =
       std::min(std::chrono::system_clock::to_time_t(found_.version.modified), std::time(nullptr));
@@ -116,6 +121,11 @@ void Answer::set_body(std::shared_ptr<const Answer> answer, ByteRange range, htt
     response.set_body(bytes, std::move(answer));
   } else {
     const alloc::AccountScope account{alloc::Account::connections};
+    if (range.size <= read_range_max_bytes) {
+      const OpenFile& file = *answer->found_.file;
+      std::string bytes(range.size, '\0');
+      if (file.read(bytes, range.offset, MayWait::no) && file.is_intact()) return response.set_body(std::move(bytes));
+    }
     response.set_body(std::make_unique<FileBody>(answer->found_.file, range), range.size);
   }
 }

@@ -6,6 +6,8 @@
 #include <linux/openat2.h>
 #include <sys/statfs.h>
 
+#include <array>
+#include <bit>
 #include <climits>
 #include <vector>
 
@@ -18,7 +20,7 @@ namespace {
 
 /// Reading this many takes a few milliseconds, which is paid again after each change to the folder.
 constexpr std::size_t names_max = 8192;
-/// One missing name in 64 then looks present, and takes the slow way.
+/// One missing name in a thousand then looks present, and takes the slow way.
 constexpr std::size_t bytes_per_name = 8;
 
 /// FNV-1a of the lower case, because a folder can be made to ignore case.
@@ -35,6 +37,10 @@ struct Bit {
   std::size_t byte;
   char mask;
 };
+
+std::array<Bit, 2> bits_of(std::uint32_t hash, const std::string& filter) noexcept {
+  return {Bit{hash, filter}, Bit{std::rotl(hash, 16), filter}};
+}
 
 /// The last folder on a path that the kernel has at hand.
 struct Folder {
@@ -98,21 +104,26 @@ void learn_listing_above(std::string_view path, std::string_view root) {
   const alloc::AccountScope account{alloc::Account::file_cache};
   auto filter = std::make_shared<std::string>(hashes.size() * bytes_per_name, '\0');
   for (const std::uint32_t hash : hashes) {
-    const Bit bit{hash, *filter};
-    (*filter)[bit.byte] = static_cast<char>((*filter)[bit.byte] | bit.mask);
+    for (const Bit bit : bits_of(hash, *filter))
+      (*filter)[bit.byte] = static_cast<char>((*filter)[bit.byte] | bit.mask);
   }
   store.keep(folder.key, folder.version, std::move(filter));  // Even if empty, so that nobody tries again.
 }
 
-bool is_known_absent(std::string_view path, std::string_view root) {
+bool is_known_absent(std::string_view path, std::string_view root, Watches& watches) {
   const Folder folder = deepest_folder(path, root, O_PATH);
-  const std::string_view name = folder.next_name;
+  if (folder.next_name.empty()) return false;
+  const Content listing = Store::instance().find(folder.key, folder.version);
+  if (Content* const kept = watches.find({path.data(), folder.next_name.data() - 1})) *kept = listing;
+  return lacks(listing, folder.next_name);
+}
+
+bool lacks(const Content& listing, std::string_view name) noexcept {
+  if (!listing || listing->empty() || name.empty()) return false;
   // Only the file system knows which other spellings it takes for a name that is not ASCII.
-  if (name.empty() || std::ranges::any_of(name, [](unsigned char byte) { return byte > SCHAR_MAX; })) return false;
-  const Content filter = Store::instance().find(folder.key, folder.version);
-  if (!filter || filter->empty()) return false;
-  const Bit bit{hash_of(name), *filter};
-  return ((*filter)[bit.byte] & bit.mask) == 0;
+  if (std::ranges::any_of(name, [](unsigned char byte) { return byte > SCHAR_MAX; })) return false;
+  return std::ranges::any_of(bits_of(hash_of(name), *listing),
+                             [&](const Bit& bit) { return ((*listing)[bit.byte] & bit.mask) == 0; });
 }
 
 }  // namespace headroom::handlers::files

@@ -184,7 +184,7 @@ class Lookup {
 
   Opened open_below_root(std::string_view name) {
     std::string path = std::string{root_->path}.append(name);
-    watch_folders_above(path);
+    if (!watch_folders_above(path)) return {};
     os::Descriptor descriptor = open(path, for_reading, RESOLVE_NO_SYMLINKS);
     const bool meets_symlink = !descriptor && errno == ELOOP;
     if (meets_symlink) {
@@ -207,10 +207,14 @@ class Lookup {
     return {Opened::Kind::file, std::make_shared<OpenFile>(std::move(descriptor), Version::of(status), is_in_memory)};
   }
 
-  /// From the root down, and before the file is opened, so that no change can fall between the two.
-  void watch_folders_above(std::string_view path) {
+  /// From the root down, and before the file is opened, so that no change can fall between the two. Returns false if a
+  /// folder's listing shows that there is nothing to open.
+  bool watch_folders_above(std::string_view path) {
     for (std::size_t end = root_->path.size(); is_watched_ && end != std::string::npos; end = path.find('/', end + 1)) {
-      if (watches_->has(path.substr(0, end))) continue;
+      if (const Content* const listing = watches_->find(path.substr(0, end))) {
+        if (lacks(*listing, path.substr(end + 1, path.find('/', end + 1) - end - 1))) return false;
+        continue;
+      }
       const std::string folder{path.substr(0, end)};
       // Opening it first shows that watching it will not wait for the disk.
       if (open(folder, O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS)) {
@@ -218,9 +222,10 @@ class Lookup {
       } else {
         // The folder above will report this one's arrival.
         is_watched_ = (errno == ENOENT || errno == ENOTDIR) && end > root_->path.size();
-        return;
+        break;
       }
     }
+    return true;
   }
 
   /// Leaves errno set if it fails. A failure that says nothing about the file spoils the whole lookup.
@@ -241,7 +246,7 @@ class Lookup {
     if (resolve != RESOLVE_NO_SYMLINKS) return open_resolving(path, flags, RESOLVE_CACHED);
     // tmpfs does not remember missing names, but neither does it wait.
     os::Descriptor opened = open_resolving(path, flags, root_->is_in_memory ? resolve : resolve | RESOLVE_CACHED);
-    if (!opened && errno == EAGAIN) errno = is_known_absent(path, root_->path) ? ENOENT : EAGAIN;
+    if (!opened && errno == EAGAIN) errno = is_known_absent(path, root_->path, *watches_) ? ENOENT : EAGAIN;
     return opened;
   }
 

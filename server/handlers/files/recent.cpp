@@ -7,7 +7,7 @@ namespace {
 
 /// With the scheduler's tick, still under a second.
 constexpr std::chrono::milliseconds memory_span{800};
-/// About 1.5 MiB. Where more files than this are asked for within a second, few are asked for twice.
+/// About 1.5 MiB. Where more files than this are asked for within a second, the popular ones are among the first.
 constexpr std::size_t entries_max = 2048;
 /// Descriptors are for clients first, and opening a large file costs little beside sending it.
 constexpr std::size_t open_files_max = 16;
@@ -37,7 +37,6 @@ std::shared_ptr<const Root> Recent::root_of(const Site& site) const noexcept {
 }
 
 std::shared_ptr<const Answer> Recent::add(const Query& query, Found found) {
-  if (entries_.size() >= entries_max) forget_answers();
   if (!admit(found)) return std::make_shared<Answer>(query, std::move(found));
 
   const auto good_until = found.is_watched ? http::Clock::time_point::max() : http::Scheduler::current().now();
@@ -49,18 +48,15 @@ std::shared_ptr<const Answer> Recent::add(const Query& query, Found found) {
 }
 
 bool Recent::admit(const Found& found) noexcept {
+  if (entries_.size() >= entries_max) return false;
   if ((found.content && !found.is_stored) || !Store::instance().has_room_for_record()) return false;
   if (found.status == 404 && ++missing_ > missing_max) return false;
   return !found.file || ++open_files_ <= open_files_max;
 }
 
-void Recent::forget_answers() noexcept {
+void Recent::clear() noexcept {
   decltype(entries_){}.swap(entries_);
   open_files_ = missing_ = 0;
-}
-
-void Recent::clear() noexcept {
-  forget_answers();
   roots_.clear();
   watches_.forget_paths();
   clear_timeout();

@@ -43,7 +43,6 @@ class Recent final : http::ResidentTask {
   void time_out() override { clear(); }
   void fail(const std::exception& /*error*/) noexcept override {}
   [[nodiscard]] bool admit(const Found& found) noexcept;
-  void forget_answers() noexcept;
 
   std::unordered_map<Query, Entry, Hash> entries_;  ///< Each key refers to its own answer's text.
   std::unordered_map<const Site*, std::shared_ptr<const Root>> roots_;

@@ -49,7 +49,7 @@ bool Watches::add(const std::string& path) {
   }
   const alloc::AccountScope account{alloc::Account::file_cache};
   numbers_.insert(number);
-  paths_.insert(path);
+  paths_.try_emplace(path);
   return true;
 }
 

@@ -4,9 +4,11 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "os/descriptor.hpp"
+#include "server/handlers/files/store.hpp"
 #include "server/net/socket_set.hpp"
 
 namespace headroom::handlers::files {
@@ -22,8 +24,12 @@ class Watches final : net::Watcher {
   /// Watches a folder's entries, or a symlink itself. The path must be in the kernel's cache. False if that cannot be
   /// done, most likely because the user's watches have run out.
   bool add(const std::string& path);
-  /// Whether add() has succeeded for this path since forget_paths().
-  [[nodiscard]] bool has(std::string_view path) const noexcept { return paths_.contains(path); }
+  /// A place for the folder's listing, which holds for as long as the watch is silent. Null unless add() has succeeded
+  /// for this path since forget_paths().
+  [[nodiscard]] Content* find(std::string_view path) noexcept {
+    const auto found = paths_.find(path);
+    return found == paths_.end() ? nullptr : &found->second;
+  }
   /// The paths may have come to mean other folders.
   void forget_paths() noexcept;
 
@@ -39,7 +45,7 @@ class Watches final : net::Watcher {
   std::function<void()> on_change_;
   os::Descriptor inotify_;
   std::unordered_set<int> numbers_;
-  std::unordered_set<std::string, Hash, std::equal_to<>> paths_;
+  std::unordered_map<std::string, Content, Hash, std::equal_to<>> paths_;
   bool has_run_out_ = false;
 };
 

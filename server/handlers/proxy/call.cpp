@@ -203,7 +203,7 @@ void Call::accept_reply(const http1::Head& head) {
   net::Input& input = channel_->input;
   const bool has_known_end = head.framing.kind <= Framing::Kind::length && head.status != 101;
   if (has_known_end && head.framing.bytes <= std::min(input.bytes().size(), copied_reply_max_bytes)) {
-    response.set_body(std::string{input.bytes().substr(0, head.framing.bytes)});
+    response.set_body(short_reply_.assign(input.bytes().substr(0, head.framing.bytes)), nullptr);
     response.body_bytes = head.content_length;
     input.consume(head.framing.bytes);
     stage_ = Stage::relaying;
@@ -357,7 +357,7 @@ bool Call::bequeath(http::Inheritance& inheritance) {
 }
 
 std::size_t Call::held_bytes() const noexcept {
-  if (!channel_) return sizeof *this;
+  if (!channel_) return sizeof *this + short_reply_.size();
   return sizeof *this + channel_->input.held_bytes() + channel_->stream->held_bytes() +
          channel_->stream->kernel_bytes();
 }

@@ -12,7 +12,7 @@
 namespace headroom::handlers {
 
 /// One request's trip to an upstream, and the reply's trip back.
-class Call final : public http::Operation {
+class Call final : public http::Operation, public http::FromSpareBlocks {
  public:
   /// `handler` is the one that starts it.
   Call(http::Exchange& exchange, http::Handler& handler, const Forwarding& forwarding, Upstream& upstream) noexcept;
@@ -66,6 +66,7 @@ class Call final : public http::Operation {
   http1::BodyWriter writer_;
   http1::HeadFinder finder_;
   std::optional<Reply> reply_;
+  http::SpareCopy short_reply_;
 
   std::uint64_t first_byte_ = 0;  ///< The stream's count of bytes when this attempt began.
   std::uint64_t seen_bytes_ = 0;  ///< The same when progress was last noted.
