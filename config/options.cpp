@@ -138,8 +138,8 @@ constexpr auto table = std::to_array<Option>({
   {Topic::daemon, single, "access-log", "FILE", "off", "Log each request; - is standard output", read_access_log},
   {Topic::daemon, single, "access-log-format", "NAME", "combined", "combined or json",
    [](D d, V v) { d.settings.access_log_format = static_cast<AccessLogFormat>(v.choice({"combined", "json"})); }},
-  {Topic::daemon, single, "log-level", "NAME", "info", "debug, info, warning or error",
-   [](D d, V v) { d.settings.log_level = static_cast<LogLevel>(v.choice({"debug", "info", "warning", "error"})); }},
+  {Topic::daemon, single, "log-level", "NAME", "info", "info, warning or error",
+   [](D d, V v) { d.settings.log_level = static_cast<LogLevel>(v.choice({"info", "warning", "error"})); }},
 
   {Topic::https, list, "domain", "NAME", "", "Get a certificate for this name; serve on :80 and :443", read_domains},
   {Topic::https, list, "tls-listen", "ADDR", "", "Where to serve HTTPS",

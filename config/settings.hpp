@@ -121,7 +121,7 @@ struct Limits {
 };
 
 enum class AccessLogFormat { combined, json };
-enum class LogLevel { debug, info, warning, error };
+enum class LogLevel { info, warning, error };
 
 /// Everything that the user chose, resolved and checked. It does not change while a generation runs.
 struct Settings {

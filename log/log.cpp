@@ -16,7 +16,7 @@
 namespace headroom::log {
 namespace {
 
-constexpr std::array spdlog_levels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn, spdlog::level::err};
+constexpr std::array spdlog_levels{spdlog::level::info, spdlog::level::warn, spdlog::level::err};
 
 spdlog::level::level_enum to_spdlog(Level level) {
   return spdlog_levels.at(static_cast<std::size_t>(level));

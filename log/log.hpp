@@ -11,7 +11,7 @@
 
 namespace headroom::log {
 
-enum class Level { debug, info, warning, error };
+enum class Level { info, warning, error };
 
 void set_level(Level lowest);
 
@@ -20,10 +20,6 @@ void write(Level level, fmt::string_view format, fmt::format_args arguments) noe
 /// Logs each line of a text that Headroom itself laid out, such as the room report.
 void lines(Level level, std::string_view text) noexcept;
 
-template <class... Arguments>
-void debug(fmt::format_string<Arguments...> format, Arguments&&... arguments) noexcept {
-  write(Level::debug, format, fmt::make_format_args(arguments...));
-}
 template <class... Arguments>
 void info(fmt::format_string<Arguments...> format, Arguments&&... arguments) noexcept {
   write(Level::info, format, fmt::make_format_args(arguments...));

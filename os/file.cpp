@@ -1,13 +1,12 @@
 #include "os/file.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include <array>
 #include <cstdio>
 #include <cstdlib>
-
-#include "os/descriptor.hpp"
 
 namespace headroom::os {
 
@@ -33,6 +32,10 @@ void write_all(int descriptor, std::string_view bytes, std::string_view what) {
     if (count < 0 && errno == EINTR) continue;
     bytes.remove_prefix(checked(count, what));
   }
+}
+
+Descriptor new_memfd(const char* name) {
+  return Descriptor{checked(::memfd_create(name, MFD_CLOEXEC), "cannot create a memfd")};
 }
 
 void replace_file(const std::string& path, std::string_view bytes, mode_t mode, Sync sync) {

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "os/descriptor.hpp"
+
 namespace headroom::os {
 
 /// The whole file, or nothing with errno set. Works on /proc, whose files claim to be empty.
@@ -17,6 +19,9 @@ namespace headroom::os {
 
 /// Throws std::system_error, naming `what`, unless every byte is written.
 void write_all(int descriptor, std::string_view bytes, std::string_view what);
+
+/// A file that is only in memory, close-on-exec. Throws std::system_error.
+[[nodiscard]] Descriptor new_memfd(const char* name);
 
 enum class Sync { no, yes };
 

@@ -11,6 +11,7 @@
 #include "config/units.hpp"
 #include "log/log.hpp"
 #include "log/outlet.hpp"
+#include "os/file.hpp"
 #include "os/thread.hpp"
 #include "server/handlers/proxy/proxy.hpp"
 #include "server/net/homeward.hpp"
@@ -119,7 +120,7 @@ void finish(const config::Settings& settings, const Standstill& standstill, int 
 }  // namespace
 
 PendingFinisher::PendingFinisher(const config::Settings& settings, Standstill& standstill, int way_home)
-    : status_{os::checked(::memfd_create("headroom-finisher", MFD_CLOEXEC), "cannot create a memfd")} {
+    : status_{os::new_memfd("headroom-finisher")} {
   publish(status_.get(), status_of(standstill.busy));
   std::array<int, 2> ends{};
   os::checked(::pipe2(ends.data(), O_CLOEXEC), "cannot create a pipe");

@@ -123,7 +123,7 @@ void Daemon::hand_over(const Successor& successor, Record next, const std::strin
     next.apps = supervisor_->hand_over(inherited);
     next.reports = reporter_.hand_over();
     next.watchdog = watchdog_->hand_over();
-    if (secure_site_) next.tls = secure_site_->hand_over(inherited);
+    if (secure_site_) next.tls = secure_site_->hand_over();
     log::Outlet::flush_all();
 
     next.paused_ns = monotonic_ns();

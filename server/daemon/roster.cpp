@@ -6,7 +6,7 @@
 
 #include "alloc/sanitized.hpp"
 #include "log/log.hpp"
-#include "os/file.hpp"
+#include "os/process.hpp"
 #include "server/daemon/finisher.hpp"
 
 namespace headroom::daemon {
@@ -21,12 +21,7 @@ FinisherStatus status_of(const FinisherEntry& entry) noexcept {
 }  // namespace
 
 std::uint64_t anonymous_bytes_of(int pid) {
-  if (!alloc::explains_resident_memory()) return 0;
-  const std::string statm = os::read_file(fmt::format("/proc/{}/statm", pid)).value_or("");
-  std::string_view rest = statm;
-  std::array<std::uint64_t, 3> pages{};  // All, resident, and resident with a file behind them.
-  for (std::uint64_t& count : pages) count = http::parse_decimal(http::take_item(rest, ' ')).value_or(0);
-  return (pages[1] - pages[2]) * ::getpagesize();
+  return alloc::explains_resident_memory() ? os::anonymous_bytes_of(pid) : 0;
 }
 
 std::int64_t monotonic_ns() noexcept {

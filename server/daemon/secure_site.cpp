@@ -120,7 +120,7 @@ std::uint64_t SecureSite::helper_bytes() {
   return client != 0 ? apps::tree_bytes(client) : 0;
 }
 
-json SecureSite::hand_over(std::vector<int>& /*inherited*/) const {
+json SecureSite::hand_over() const {
   json given = json::array();
   for (const auto& certificate : state_->given) {
     const tls::Pem& pem = certificate->pem();

@@ -40,8 +40,7 @@ class SecureSite {
   /// The memory of the certificate client, while one runs.
   [[nodiscard]] std::uint64_t helper_bytes();
 
-  /// See apps::Supervisor::hand_over().
-  [[nodiscard]] nlohmann::json hand_over(std::vector<int>& inherited) const;
+  [[nodiscard]] nlohmann::json hand_over() const;
 
  private:
   struct State;

@@ -1,9 +1,7 @@
 #include "server/daemon/successor.hpp"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -14,6 +12,7 @@
 #include <fmt/core.h>
 
 #include "os/file.hpp"
+#include "os/process.hpp"
 
 namespace headroom::daemon {
 namespace {
@@ -23,10 +22,6 @@ namespace asio = boost::asio;
 /// Generous, because a C++ app's main() runs first and a cold disk may be slow.
 constexpr std::chrono::seconds audition_max{30};
 constexpr std::size_t complaint_max_bytes = 2000;
-
-os::Descriptor new_memfd(const char* name) {
-  return os::Descriptor{os::checked(::memfd_create(name, MFD_CLOEXEC), "cannot create a memfd")};
-}
 
 /// This process's environment and one more variable. setenv() would change it for good, and can fail at the cap.
 std::vector<char*> environment_with(std::string& assignment) {
@@ -66,7 +61,7 @@ std::vector<char*> Successor::argument_pointers() const {
 }
 
 void Successor::execute(const Record& record, std::vector<int> others) const {
-  const os::Descriptor memfd = new_memfd("headroom-hand-over");
+  const os::Descriptor memfd = os::new_memfd("headroom-hand-over");
   os::write_all(memfd.get(), encode(record), "cannot write the hand-over record");
   std::string assignment = fmt::format("{}={}", record_variable, memfd.get());
   const std::vector<char*> environment = environment_with(assignment);
@@ -86,6 +81,11 @@ void Successor::execute(const Record& record, std::vector<int> others) const {
 struct Audition::State {
   State(asio::io_context& context, std::string binary, Verdict to_tell)
       : path{std::move(binary)}, verdict{std::move(to_tell)}, exit{context}, deadline{context, audition_max} {}
+  ~State() {
+    if (pid == 0) return;
+    ::kill(pid, SIGKILL);
+    ::waitpid(pid, nullptr, 0);
+  }
 
   void conclude() {
     int outcome = 0;
@@ -106,8 +106,8 @@ struct Audition::State {
 
   std::string path;
   Verdict verdict;
-  os::Descriptor answer = new_memfd("headroom-offer");
-  os::Descriptor errors = new_memfd("headroom-errors");
+  os::Descriptor answer = os::new_memfd("headroom-offer");
+  os::Descriptor errors = os::new_memfd("headroom-errors");
   asio::posix::stream_descriptor exit;
   asio::steady_timer deadline;
   int pid = 0;
@@ -133,7 +133,7 @@ Audition::Audition(asio::io_context& context, const Successor& successor, const 
     ::_exit(1);
   }
 
-  state_->exit.assign(static_cast<int>(::syscall(SYS_pidfd_open, state_->pid, 0)));
+  state_->exit.assign(os::watch_process(state_->pid).release());
   const std::weak_ptr<State> weak = state_;
   state_->exit.async_wait(asio::posix::descriptor_base::wait_read, [weak](auto /*error*/) {
     if (const auto state = weak.lock()) state->conclude();
@@ -143,11 +143,7 @@ Audition::Audition(asio::io_context& context, const Successor& successor, const 
   });
 }
 
-Audition::~Audition() {
-  if (state_->pid == 0) return;
-  ::kill(state_->pid, SIGKILL);
-  ::waitpid(state_->pid, nullptr, 0);
-}
+Audition::~Audition() = default;
 
 int Audition::pid() const noexcept {
   return state_->pid;

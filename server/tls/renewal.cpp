@@ -1,7 +1,6 @@
 #include "server/tls/renewal.hpp"
 
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include <algorithm>
 #include <optional>
@@ -13,6 +12,7 @@
 #include "log/log.hpp"
 #include "os/descriptor.hpp"
 #include "os/file.hpp"
+#include "os/process.hpp"
 #include "server/http/response.hpp"
 #include "server/tls/acme_client.hpp"
 #include "watchdog/apps/events.hpp"
@@ -149,8 +149,7 @@ class Renewal::State {
 
   void watch(pid_t pid) {
     client = pid;
-    client_handle_ =
-        os::Descriptor{static_cast<int>(os::checked(::syscall(SYS_pidfd_open, pid, 0), "cannot watch dehydrated"))};
+    client_handle_ = os::watch_process(pid);
     client_exit_.emplace(context_, client_handle_.get()).when_readable([this] { step(&State::finish); });
   }
 

@@ -80,7 +80,7 @@ bool HangCheck::has_failed(const Gate::Activity& now) {
   // Clients that gave up waiting count too.
   const bool has_work = now.calls > 0 || (now.entries != before.entries && now.progress == before.progress);
   if (has_work && !silent_since_) silent_since_ = Clock::now();
-  if (!silent_since_ || app_.hang_timeout == 0ms) return false;
+  if (!silent_since_) return false;
 
   const Clock::duration half = app_.hang_timeout / 2;
   if (!probe_ && Clock::now() >= *silent_since_ + half) {

@@ -1,7 +1,6 @@
 #include "watchdog/apps/copy.hpp"
 
 #include <fcntl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -9,12 +8,10 @@
 
 #include <fmt/core.h>
 
+#include "os/process.hpp"
+
 namespace headroom::apps {
 namespace {
-
-os::Descriptor open_process(pid_t process) {
-  return os::Descriptor{os::checked(static_cast<int>(::syscall(SYS_pidfd_open, process, 0)), "cannot watch a process")};
-}
 
 std::string describe_end(int status) {
   const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128;
@@ -50,7 +47,7 @@ Copy::Copy(boost::asio::io_context& context, const std::string& app, const CopyS
       output_{context, app,
               os::Descriptor{os::checked(::fcntl(state.output, F_DUPFD_CLOEXEC, 3), "cannot keep a pipe")},
               state.unfinished_line},
-      keeper_handle_{open_process(state.keeper)},
+      keeper_handle_{os::watch_process(state.keeper)},
       keeper_watch_{context, keeper_handle_.get()} {
   state.output = output_.descriptor();
   keeper_watch_.when_readable(std::move(on_end));

@@ -8,6 +8,7 @@
 
 #include "os/descriptor.hpp"
 #include "os/file.hpp"
+#include "os/process.hpp"
 #include "os/socket_address.hpp"
 #include "watchdog/apps/children.hpp"
 
@@ -65,8 +66,7 @@ void weigh(report::Process& process) {
   const std::string rollup = read_proc(process.pid, "smaps_rollup");
   if (rollup.empty()) {
     // A process that has changed its user hides its PSS. Its private pages are the nearest that it shows.
-    const std::string sizes = read_proc(process.pid, "statm");
-    process.heap_bytes = (number_in(word_at(sizes, 1)) - number_in(word_at(sizes, 2))) * ::getpagesize();
+    process.heap_bytes = os::anonymous_bytes_of(process.pid);
     return;
   }
   process.code_bytes = bytes_under(rollup, "\nPss_File:");
@@ -114,8 +114,7 @@ const std::vector<report::Process>& TreeMeter::measure(pid_t root) {
 
 std::uint64_t total_bytes(const std::vector<report::Process>& processes) noexcept {
   std::uint64_t bytes = 0;
-  for (const report::Process& process : processes)
-    bytes += process.code_bytes + process.heap_bytes + process.swap_bytes;
+  for (const report::Process& process : processes) bytes += process.bytes();
   return bytes;
 }
 

@@ -16,13 +16,15 @@ struct Process {
   std::uint64_t heap_bytes = 0;
   std::uint64_t swap_bytes = 0;
   int parent = 0;
+
+  [[nodiscard]] std::uint64_t bytes() const noexcept { return code_bytes + heap_bytes + swap_bytes; }
 };
 
 /// A supervised app.
 struct App {
   std::string name;
   int pid = 0;
-  std::string state;              ///< "starting", "running", "recycling", "sleeping" or "failed".
+  std::string state;              ///< "starting", "running", "recycling", "stopping", "sleeping" or "failed".
   std::string enforcement;        ///< "cgroup" or "sampled".
   std::uint64_t used_bytes = 0;   ///< The whole tree, swap included.
   std::uint64_t start_bytes = 0;  ///< When this copy first answered; 0 before that.

@@ -96,9 +96,7 @@ json text_or_null(const std::string& text) {
 
 json describe_app(const App& app) {
   json processes = json::array();
-  const auto size_of = [](const Process& process) {
-    return process.code_bytes + process.heap_bytes + process.swap_bytes;
-  };
+  const auto size_of = [](const Process& process) { return process.bytes(); };
   for (const Process* process : largest(app.processes, processes_max, size_of)) {
     processes.push_back({{"pid", process->pid},
                          {"name", process->name},

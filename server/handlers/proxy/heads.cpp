@@ -143,19 +143,8 @@ void write_request_head(const http::Exchange& exchange, const Forwarding& forwar
     return !is_trusted || equal_ignoring_case(name, "X-Forwarded-For") || name.find('_') != std::string_view::npos;
   };
   const HopByHop hop_by_hop{request.fields};
-  bool has_cookies = false;
   for (const auto& [name, value] : request.fields) {
-    if (request.version == http::Version::http_2 && name == "cookie") {
-      has_cookies = true;
-    } else if (!hop_by_hop.contains(name) && !is_replaced(name)) {
-      add_field(batch, name, value);
-    }
-  }
-  if (has_cookies) {
-    // RFC 9113 8.2.3: HTTP/2 may split them, and HTTP/1.1 may not.
-    batch.add("cookie: ");
-    add_values(batch, request, "cookie", "; ");
-    batch.add("\r\n");
+    if (!hop_by_hop.contains(name) && !is_replaced(name)) add_field(batch, name, value);
   }
   if (!forwarding.is_relay) add_forwarding_fields(exchange, forwarding, is_trusted, batch);
 

@@ -30,7 +30,7 @@ class Ticket;
 
 /// One worker's way to one server: its address, its idle connections and the requests that wait for it. In a finisher
 /// only name() and the scratch space may be used.
-class Upstream final : public http::ResidentTask, public std::enable_shared_from_this<Upstream> {
+class Upstream final : public http::ResidentTask {
  public:
   /// Which idle connections a request can risk, given that the server may be closing any of them.
   enum class Reuse : std::uint8_t { any, just_used, none };

@@ -94,7 +94,7 @@ TEST_F(CommandLine, EverySettingMeansTheSameAsFlagVariableAndKey) {
                                                         {"PATH", "/x"},
                                                         {"TEXT", "private"},
                                                         {"memory", "64M"},
-                                                        {"log-level", "debug"},
+                                                        {"log-level", "error"},
                                                         {"access-log-format", "json"},
                                                         {"", "true"},
                                                         {"heap-profile", "false"}};
