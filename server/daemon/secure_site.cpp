@@ -24,21 +24,17 @@ namespace {
 
 using nlohmann::json;
 
-bool is_in_date(const std::shared_ptr<const tls::Certificate>& certificate) {
-  return certificate->date_fault().empty();
-}
-
 /// One expired certificate must not keep the other sites from starting, so it is an error only if it is all there is.
 tls::Certificates read_given(const config::Settings& settings) {
   tls::Certificates given;
   for (const auto& files : settings.tls.certificates) {
     given.push_back(std::make_shared<tls::Certificate>(tls::Pem::read(files)));
   }
-  if (!given.empty() && settings.tls.domains.empty() && std::ranges::none_of(given, is_in_date)) {
+  if (!given.empty() && settings.tls.domains.empty() && std::ranges::none_of(given, &tls::Certificate::is_in_date)) {
     throw config::Error{given.front()->date_fault()};
   }
   for (const auto& certificate : given) {
-    if (!is_in_date(certificate)) log::error("{}", certificate->date_fault());
+    if (!certificate->is_in_date()) log::error("{}", certificate->date_fault());
   }
   return given;
 }
@@ -72,7 +68,7 @@ struct SecureSite::State {
   void publish() {
     tls::Certificates all = given;
     std::ranges::copy(renewal.certificates(), std::back_inserter(all));
-    std::stable_partition(all.begin(), all.end(), is_in_date);
+    std::stable_partition(all.begin(), all.end(), std::mem_fn(&tls::Certificate::is_in_date));
     context.set_certificates(std::move(all));
   }
 

@@ -212,7 +212,8 @@ class Connection final : public net::Connection, Carrier {
   void on_failure() noexcept override { stream().set_error(ENOMEM); }
   void on_progress() noexcept override {
     note_progress();
-    waiting_for_ = Wait::unknown;
+    // Other requests do not excuse a stalled one: only keeping the pace does.
+    if (waiting_for_ != Wait::client) waiting_for_ = Wait::unknown;
   }
 
   net::Input input_{stream()};

@@ -188,7 +188,9 @@ ssize_t RequestStream::fill_frame(std::span<char> payload, std::uint32_t& flags)
   const std::optional<std::uint64_t> length = exchange_->response.body_bytes;
   std::uint64_t& sent = exchange_->sent_body_bytes;
 
-  const Piece piece = body.peek(*this);
+  // An aborted exchange's operation may have let go of what the body reads from.
+  const bool is_aborted = exchange_->state() == Exchange::State::aborted;
+  const Piece piece = is_aborted ? Piece{.kind = Piece::Kind::failed} : body.peek(*this);
   if (piece.kind == Piece::Kind::pending) {
     if (std::exchange(has_sent_since_deferral_, false)) carrier_.on_progress();
     output_ = Output::deferred;

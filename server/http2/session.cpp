@@ -7,6 +7,8 @@
 namespace headroom::http2 {
 namespace {
 
+/// A head that is too large gets a 431, unless it decodes to this many times the limit.
+constexpr std::size_t decoded_heads_max = 8;
 /// A browser resets all of a page's streams when its user moves on. Each stream that ends well forgives one.
 constexpr std::uint32_t net_resets_max = 5 * streams_max;
 /// Frames in one block of fields, beyond those that a head of the largest size needs.
@@ -152,6 +154,7 @@ int Session::on_frame_begun(const nghttp2_frame_hd* header) {
 }
 
 int Session::on_head_begun(const nghttp2_frame* frame) {
+  block_bytes_ = 0;
   // The GOAWAY that disowns a later stream may still be in the queue, where nghttp2 takes no notice of it.
   if (!is_request_head(*frame) || last_served_id_) return 0;
   auto* const stream = new RequestStream{*session_, frame->hd.stream_id, carrier_};
@@ -161,6 +164,11 @@ int Session::on_head_begun(const nghttp2_frame* frame) {
 
 int Session::on_field(const nghttp2_frame* frame, const std::uint8_t* name, std::size_t name_size,
                       const std::uint8_t* value, std::size_t value_size, std::uint8_t /*flags*/) {
+  // One byte can stand for a field of 4 KB, which nghttp2 checks each time. Resetting the stream stops that.
+  block_bytes_ += name_size + value_size;
+  if (block_bytes_ > decoded_heads_max * http::Service::current().limits.head_bytes) {
+    return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+  }
   RequestStream* const stream = is_request_head(*frame) ? find(frame->hd.stream_id) : nullptr;
   if (stream != nullptr) {
     stream->head().add(text_of(name, name_size), text_of(value, value_size), http::Service::current().limits);

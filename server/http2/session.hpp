@@ -77,6 +77,7 @@ class Session {
   Admission admission_;
   std::uint32_t net_resets_ = 0;
   std::uint32_t block_frames_ = 0;
+  std::uint32_t block_bytes_ = 0;
   bool has_preface_ = false;
   bool has_begun_goodbye_ = false;
 };

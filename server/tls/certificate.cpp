@@ -157,18 +157,20 @@ std::vector<const Certificate*> choose(const Certificates& certificates, std::st
   using enum Certificate::Match;
   if (certificates.empty()) return {};
   std::vector<const Certificate*> chosen;
-  const auto gather = [&](std::string_view name, Certificate::Match match) {
-    for (const auto& certificate : certificates) {
-      if (certificate->match(name) == match) chosen.push_back(certificate.get());
+  const auto gather = [&](std::string_view name) {
+    for (const bool must_be_in_date : {true, false}) {
+      for (const Certificate::Match match : {exact, wildcard}) {
+        for (const auto& each : certificates) {
+          if (each->match(name) == match && (!must_be_in_date || each->is_in_date())) chosen.push_back(each.get());
+        }
+        if (!chosen.empty()) return true;
+      }
     }
-    return !chosen.empty();
+    return false;
   };
-  if (gather(host, exact) || gather(host, wildcard)) return chosen;
-
   const Certificate& first = *certificates.front();
-  if (first.names().empty()) return {&first};
-  gather(first.names().front(), exact);
-  return chosen;
+  if (gather(host) || (!first.names().empty() && gather(first.names().front()))) return chosen;
+  return {&first};
 }
 
 }  // namespace headroom::tls

@@ -40,6 +40,7 @@ class Certificate {
 
   [[nodiscard]] const Pem& pem() const noexcept { return pem_; }
   [[nodiscard]] const std::vector<std::string>& names() const noexcept { return names_; }
+  [[nodiscard]] bool is_in_date() const noexcept { return begins_ <= wall_time() && wall_time() <= expires_; }
   [[nodiscard]] WallTime begins() const noexcept { return begins_; }
   [[nodiscard]] WallTime expires() const noexcept { return expires_; }
   /// Why clients will refuse it at present, naming the file; empty if its dates are good.
@@ -67,7 +68,8 @@ class Certificate {
 
 using Certificates = std::vector<std::shared_ptr<const Certificate>>;
 
-/// Those that fit a host best, the most preferred first. If none does, those that fit the first certificate's name.
+/// Those that fit a host best, the most preferred first; one that is out of date only for want of another. If none
+/// fits, those that fit the first certificate's name.
 [[nodiscard]] std::vector<const Certificate*> choose(const Certificates& certificates, std::string_view host);
 
 }  // namespace headroom::tls

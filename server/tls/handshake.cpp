@@ -42,7 +42,8 @@ Hello judge_first_record(std::string_view bytes) noexcept {
   if (!bytes.empty() && bytes.front() != SSL3_RT_HANDSHAKE) return Hello::plain_text;
   if (bytes.size() < SSL3_RT_HEADER_LENGTH + SSL3_HM_HEADER_LENGTH) return Hello::partial;
   const std::size_t record_bytes = number(3, 2);
-  if (record_bytes > hello_max_bytes || (record_bytes >= SSL3_HM_HEADER_LENGTH && number(6, 3) > hello_max_bytes)) {
+  // A record that is too short to hold the hello's length would hide it.
+  if (record_bytes < SSL3_HM_HEADER_LENGTH || record_bytes > hello_max_bytes || number(6, 3) > hello_max_bytes) {
     return Hello::too_large;
   }
   return bytes.size() >= SSL3_RT_HEADER_LENGTH + record_bytes ? Hello::whole : Hello::partial;

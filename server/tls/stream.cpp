@@ -16,6 +16,8 @@ using http::Piece;
 constexpr std::size_t record_bytes = SSL3_RT_MAX_PLAIN_LENGTH;
 /// About a quarter of a millisecond of encrypting, after which other connections get their turn.
 constexpr std::size_t share_bytes = 256 * 1024;
+/// More than one call can decrypt into a worker's input buffer.
+constexpr std::size_t read_share_bytes = 96 * 1024;
 
 /// A worker's space for making records. It is empty between calls of a stream.
 struct Scratch {
@@ -23,6 +25,7 @@ struct Scratch {
   /// Gathers records, so that they leave in one system call.
   std::array<char, net::write_batch_max_bytes / record_bytes * SSL3_RT_MAX_PACKET_SIZE> sealed;
   std::size_t sealed_size = 0;
+  std::size_t readable_bytes = 0;  ///< What is left of this call's share of the socket.
   http::SpareBlocks blocks{alloc::Account::tls};
 };
 
@@ -35,6 +38,7 @@ OpensslScope enter_openssl() {
     const alloc::AccountScope account{alloc::Account::tls};
     scratch = new Scratch;
   }
+  scratch->readable_bytes = read_share_bytes;
   return OpensslScope{&scratch->blocks};
 }
 
@@ -73,7 +77,11 @@ const BIO_METHOD* Stream::transport() {
 }
 
 int Stream::on_bio_read(BIO* bio, char* bytes, std::size_t size, std::size_t* count) noexcept {
-  *count = static_cast<Stream*>(BIO_get_data(bio))->net::Stream::read({bytes, size});
+  // OpenSSL reads on for as long as records yield no data, as key updates do.
+  Stream& self = *static_cast<Stream*>(BIO_get_data(bio));
+  if (scratch->readable_bytes == 0) self.wake_owner();
+  *count = scratch->readable_bytes > 0 ? self.net::Stream::read({bytes, size}) : 0;
+  scratch->readable_bytes -= std::min(scratch->readable_bytes, *count);
   BIO_clear_retry_flags(bio);
   if (*count > 0) return 1;
   // The base class knows whether this is the end, so OpenSSL need not.

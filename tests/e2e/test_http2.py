@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import time
 
 import pytest
 from h2.errors import ErrorCodes
@@ -12,6 +13,7 @@ from hyperframe.frame import ContinuationFrame, HeadersFrame, PingFrame
 
 from h2client import Client, Connection, NotProcessed, StreamReset
 from harness import KIB, MIB, PATIENCE, SANITIZED, Background, wait_until
+from puppetry import PUPPET
 from secure import digest
 
 pytest_plugins = ["secure"]
@@ -110,6 +112,20 @@ def test_events_arrive_at_once_and_a_cut_response_is_reset(serve_tls, app):
         assert client.get("/").status == 200
 
 
+@pytest.mark.sanitized
+def test_a_body_that_passes_the_limit_while_its_reply_streams_is_reset(serve_tls):
+    server = serve_tls("--max-body", "1K", "--workers", 1, "--", *PUPPET, memory="96M")
+    with Connection(server.tls_port) as client:
+        assert client.get("/").status == 200
+        stream = client.open("POST", "/duplex", has_body=True)
+        client.send_body(stream, b"x" * KIB, is_last=False)
+        client.receive_until(lambda: len(client.replies[stream].body) == KIB)
+        client.send_body(stream, b"y", is_last=False)
+        with pytest.raises(StreamReset):
+            client.reply(stream)
+        assert client.get("/").status == 200
+
+
 def test_a_hundred_long_polls_run_at_once(serve_tls, app):
     with Connection(serve_tls("--proxy", app.url).tls_port) as client:
         streams = [client.start("GET", "/wait") for _ in range(100)]
@@ -125,6 +141,8 @@ def test_limits_refuse_the_request_and_keep_the_connection(serve_tls, app):
     with Connection(server.tls_port) as client:
         assert client.get("/", {"cookie": "x" * 40 * KIB}).status == 431
         assert client.get("/", {f"x-{number}": "" for number in range(201)}).status == 431
+        with pytest.raises(StreamReset):
+            client.get("/", [("x-same", "x" * 3000)] * 1000)
         assert client.request("POST", "/", bytes(MIB), {"content-length": MIB}).status == 413
         # More than the connection's window is dropped, and has to be given back.
         assert {client.request("POST", "/", bytes(MIB)).status for _ in range(10)} == {413}
@@ -206,9 +224,14 @@ def test_trickles_do_not_put_time_outs_off(serve_tls, app):
         assert client.replies[stream].status == 408
 
     with Connection(server.tls_port) as client:
+        stream = client.open("POST", "/", has_body=True)
+        wait_until(lambda: time.sleep(0.1) or client.get("/").status and client.replies[stream].status == 408,
+                   "the stalled upload to time out beside other requests")
+
+    with Connection(server.tls_port) as client:
         client.open("GET", "/")
         client.sock.sendall(client.protocol.data_to_send()[:-1])
-        wait_until(lambda: server.stats()["requests"]["refused"]["too_slow"] == 2, "the unfinished head to time out")
+        wait_until(lambda: server.stats()["requests"]["refused"]["too_slow"] == 3, "the unfinished head to time out")
 
 
 @pytest.mark.skipif(SANITIZED, reason="needs the cap")

@@ -276,6 +276,15 @@ def test_slow_readers_do_not_tie_up_a_single_worker_app(front, mib):
     wait_until(lambda: spill_bytes(server) == 0, "the files to be closed")
 
 
+def test_a_reply_in_small_pieces_is_read_ahead_too(front):
+    server = front(puppet=["--serial"])
+    with server.connect() as reader:
+        reader.send(Client.encode("GET", "/drip"))
+        wait_until(lambda: spill_bytes(server) > 15 * MIB, "the reply to be read ahead")
+        assert server.get("/").status == 200
+        assert reader.read_reply().body == bytes(20 * MIB)
+
+
 def test_slow_uploads_do_not_tie_up_a_single_worker_app(front):
     server = front(puppet=["--serial"])
     server.get("/")

@@ -155,6 +155,14 @@ def test_one_expired_certificate_does_not_stop_the_others(serve_tls, site, tmp_p
     assert f"{chain} expired on" in server.stats()["certificates"][1]["error"]
 
 
+def test_a_valid_certificate_wins_over_an_expired_one_that_fits_better(serve_tls, site, tmp_path):
+    pairs = [make_certificate(tmp_path, ["www.a.test"], days=-3), make_certificate(tmp_path, ["*.a.test"]),
+             make_certificate(tmp_path, ["b.test"], days=-3), make_certificate(tmp_path, ["b.test"], rsa_bits=2048)]
+    server = serve_tls(site, *(word for chain, key in pairs for word in ("--cert", chain, "--key", key)))
+    assert presented(server, "www.a.test") == pairs[1][0].read_text()
+    assert presented(server, "b.test") == pairs[3][0].read_text()
+
+
 def test_files_as_people_save_them_are_read(serve, site, certificate, tmp_path):
     chain, key = certificate
     issuer = make_certificate(tmp_path, ["issuer"])[0]
@@ -217,6 +225,16 @@ def test_stalled_handshake_times_out(serve_tls, site):
             with pytest.raises(ConnectionResetError):
                 while sock.recv(65536):
                     pass
+
+
+@pytest.mark.parametrize("first_record_bytes", [1, 4])
+def test_a_hello_over_the_limit_is_refused_however_it_is_split(serve_tls, site, first_record_bytes):
+    server = serve_tls(site, "--head-timeout", "1h")
+    hello = b"\x01" + (131000).to_bytes(3, "big") + bytes(100)
+    with socket.create_connection(("127.0.0.1", server.tls_port)) as sock:
+        parts = hello[:first_record_bytes], hello[first_record_bytes:]
+        sock.sendall(b"".join(b"\x16\x03\x01" + len(part).to_bytes(2, "big") + part for part in parts))
+        wait_until(lambda: server.stats()["requests"]["refused"]["head_too_large"] == 1, "the refusal")
 
 
 def test_garbled_handshake_is_closed_at_once(serve_tls, site):

@@ -47,6 +47,8 @@ Reply::Reply(net::Input& input, http1::Framing framing, Kind kind) noexcept
 
 void Reply::notify(http::Task& owner) {
   if (is_received()) return;
+  // A client that was woken and has not come back is behind.
+  if (!reader_.is_waiting()) consumer_.unlink();
   // A client that has caught up takes the bytes straight from the socket.
   if (spool_ && !consumer_.is_set()) static_cast<void>(spool_->fill(owner));
   if (!is_received()) reader_.notify();

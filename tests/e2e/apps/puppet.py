@@ -39,7 +39,7 @@ class Connection(socketserver.StreamRequestHandler):
         self.fields = [line.decode("latin-1").rstrip().split(": ", 1) for line in iter(self.rfile.readline, b"\r\n")]
         path, _, query = self.target.partition("?")
         seen.append(f"{self.method} {path}")
-        if is_hung.is_set():
+        if is_hung.is_set() or len(seen) <= options.deaf:
             time.sleep(3600)
         action = getattr(self, "do_" + path.rpartition("/")[2], None)
         action(**dict(urllib.parse.parse_qsl(query, encoding="latin-1"))) if action else self.echo()
@@ -97,6 +97,14 @@ class Connection(socketserver.StreamRequestHandler):
         if chunked:
             self.chunk(b"")
 
+    def do_drip(self):
+        """Starts in pieces so small that the client keeps up, until its socket is full."""
+        self.wfile.write(self.head(f"Content-Length: {20 * MIB}"))
+        for _ in range(256):
+            self.wfile.write(bytes(4096))
+            time.sleep(0.002)
+        self.wfile.write(bytes(19 * MIB))
+
     def do_parts(self, type):
         """Sends a head, then one part each time that /release is requested."""
         self.wfile.write(self.head(f"Content-Type: {type}", "Transfer-Encoding: chunked"))
@@ -147,6 +155,10 @@ class Connection(socketserver.StreamRequestHandler):
         self.echo()
         os._exit(3)
 
+    def do_die(self):
+        print("ValueError: it was asked to", file=sys.stderr)
+        os._exit(1)
+
     def do_say(self, text):
         os.write(2, text.encode("latin-1"))
         self.echo()
@@ -171,6 +183,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--hold", type=float, default=0, help="MiB to take at the start")
 parser.add_argument("--leak", type=float, default=0, help="MiB to take each second")
 parser.add_argument("--forks", type=int, default=0, help="children that share what it holds")
+parser.add_argument("--deaf", type=int, default=0, help="first requests that it never answers")
 parser.add_argument("--serial", action="store_true", help="serve one connection at a time")
 parser.add_argument("--stubborn", action="store_true", help="ignore SIGTERM")
 parser.add_argument("--version-file", type=pathlib.Path, help="wait for this file with the port open, then read it")
