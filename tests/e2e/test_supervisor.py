@@ -104,8 +104,9 @@ def test_an_app_on_the_wrong_port_is_explained(serve):
     server.wait_for_log(rf"never listened on port \d+, .* \(it listened on 127.0.0.1:{port}\)")
 
 
-def test_a_fixed_port_that_is_taken_is_explained(run):
-    with socket.create_server(("127.0.0.1", 0)) as squatter:
+@pytest.mark.parametrize("host, family", [("127.0.0.1", socket.AF_INET), ("::1", socket.AF_INET6)])
+def test_a_fixed_port_that_is_taken_is_explained(run, host, family):
+    with socket.create_server((host, 0), family=family) as squatter:
         server = run("--app-port", squatter.getsockname()[1])
         server.wait_for_log(r"port \d+ is already in use")
     wait_until(lambda: server.get("/").status == 200)
@@ -119,6 +120,20 @@ def test_a_crashed_app_is_replaced_while_requests_wait(run):
     assert server.request("POST", "/", b"x").json()["pid"] != first
     server.wait_for_log('"app" exited with status 3')
     assert app_stats(server)["restarts"] == 1
+
+
+def test_a_crash_is_reported_with_what_the_app_held_and_lost(run):
+    server = run("--watch-interval", "50ms")
+    server.get("/grow?mib=20")
+    wait_until(lambda: server.stats()["growth"][1]["has_grown"], "the growth to be seen")
+    assert server.request("POST", "/die", b"").status == 502
+    server.wait_for_log("exited with status 1.*ValueError: it was asked to")
+    last = wait_until(lambda: app_stats(server)["last_restart"], "the report")
+    assert last["had_grown"] and last["lost_requests"] >= 1
+
+
+def test_an_app_that_ignores_its_first_request_is_asked_again(run):
+    assert run(puppet=["--deaf", 1]).get("/").status == 200
 
 
 def test_an_app_that_answers_nothing_is_replaced_but_a_long_poll_is_no_hang(run, later):
@@ -232,6 +247,28 @@ def test_with_overlap_the_old_copy_serves_until_the_new_one_answers(run, tmp_pat
     assert deploy.result().returncode == 0
     assert server.get("/").json()["version"] == "2"
     wait_until(lambda: not is_running(first))
+
+
+def test_a_deploy_still_overlaps_while_the_last_copy_is_leaving(run, tmp_path, later):
+    version = tmp_path / "version"
+    version.write_text("1")
+    server = run("--overlap", "--drain-timeout", "2s", puppet=["--version-file", version])
+    later(server.get, "/wait")
+    await_seen(server, "GET /wait")
+    assert server.command("restart", "app").returncode == 0
+    version.write_text("broken")
+    assert "this version is broken" in server.command("restart", "app").stderr
+    assert server.get("/").json()["version"] == "1"
+    assert "The new copy did not start" in server.command("room", "--last").stdout
+
+
+def test_a_new_cap_reaches_an_app_that_was_told_the_old_one(serve, tmp_path):
+    apps = [{"name": "app", "command": [*PUPPET, "--deaf", "-{memory_mb}"]}]
+    server = serve("--config", write_config(tmp_path / "h.toml", "96M", apps, []), bare=True)
+    first = app_pid(server)
+    write_config(tmp_path / "h.toml", "128M", apps, [])
+    assert server.command("reload").returncode == 0
+    assert "-126" in pathlib.Path(f"/proc/{app_pid(server)}/cmdline").read_text() and app_pid(server) != first
 
 
 @pytest.mark.parametrize("flags, hold", [([], 0), (["--overlap"], 50)], ids=["not opted in", "no room"])

@@ -25,10 +25,6 @@ constexpr auto streams_farewell_max = 250ms;
 constexpr auto settling_max = 1s;
 constexpr auto busy_for = 1s;
 
-std::string duration_text(Clock::duration duration) {
-  return config::format_duration(std::chrono::ceil<config::Duration>(duration));
-}
-
 /// As of the watchdog's last sample. Negative if apps have overrun the cap.
 std::int64_t free_bytes() noexcept {
   const alloc::Figures memory = alloc::measure();
@@ -50,7 +46,8 @@ App::App(Estate& estate, config::App settings, AppState carried)
     const os::Descriptor pipe{inherited.output};
     copies_.push_back(std::make_unique<Copy>(estate.context, settings_.name, inherited, [this] { wake(); }));
   }
-  if (const std::uint64_t fingerprint = launch_fingerprint(settings_); state_.fingerprint != fingerprint) {
+  if (const std::uint64_t fingerprint = launch_fingerprint(settings_, estate.settings);
+      state_.fingerprint != fingerprint) {
     state_.fingerprint = fingerprint;
     state_.last_start_bytes = state_.heap_recycle_bytes = state_.failures = 0;
     state_.has_warned = false;
@@ -133,6 +130,10 @@ report::App App::sample() {
   figures.is_busy = Clock::now() - state_.last_used < busy_for;
   if (!figures.is_busy) gate_->announce_next_entry();
   figures.may_sleep = may_sleep() && is_idle();
+  if (serving != nullptr && figures.is_alive()) {
+    last_alive_ = figures;
+    drops_while_alive_ = activity.drops;
+  }
   return figures;
 }
 
@@ -210,7 +211,9 @@ void App::tend_starting(Copy& copy) {
 
 void App::tend_serving(Copy& copy) {
   const Copy* const successor = find(Stage::starting);
-  if (copy.state.fingerprint != state_.fingerprint && successor == nullptr && !overlap_has_failed_) {
+  if (!state_.postponed_deploy.empty()) {
+    if (copies_.size() == 1) return recycle(std::exchange(state_.postponed_deploy, {}), {}, Motive::deploy);
+  } else if (copy.state.fingerprint != state_.fingerprint && successor == nullptr && !overlap_has_failed_) {
     return recycle("its settings have changed", {}, Motive::deploy);
   }
   if (successor != nullptr && free_bytes() < static_cast<std::int64_t>(estate_.settings.min_free_bytes / 4)) {
@@ -276,6 +279,7 @@ void App::start_if_due() {
 }
 
 void App::start_copy() {
+  state_.postponed_deploy.clear();
   try {
     CopyState state{.address = choose_address(settings_, estate_.settings.state_dir),
                     .fingerprint = state_.fingerprint};
@@ -300,7 +304,14 @@ void App::promote(Copy& copy) {
   gate_->open(state_.last_number + 1, copy.socket_address());
   copy.state.number = ++state_.last_number;
   copy.enter(Stage::serving);
-  state_.last_start_bytes = copy.state.start_bytes = copy.used_bytes();
+  copy.state.start_bytes = copy.used_bytes();
+  if (predecessor != nullptr) {
+    // The two share their code, and its other half falls to this one when the old one has gone.
+    for (const report::Process& process : copy.processes()) copy.state.start_bytes += process.code_bytes;
+  }
+  state_.last_start_bytes = copy.state.start_bytes;
+  last_alive_.reset();
+  drops_while_alive_ = gate_->activity(0).drops;
   state_.last_used = Clock::now();
   state_.failure.clear();
   entries_at_promotion_ = entries;
@@ -359,15 +370,20 @@ void App::recycle(const std::string& reason, Supervisor::Done done, Motive motiv
   if (Copy* starting = find(Stage::starting)) retire(*starting);
   Copy* const serving = find(Stage::serving);
   if (serving == nullptr) return;
+  if (motive == Motive::deploy && settings_.overlap && copies_.size() > 1) {
+    state_.postponed_deploy = reason;
+    return;
+  }
 
   const Clock::duration served = serving->time_in_stage();
   if (motive == Motive::growth && served < settling_max && gate_->activity(0).entries == entries_at_promotion_) {
     motive = Motive::cramped_growth;
   }
-  const bool overlaps = settings_.overlap && settings_.port == 0 && copies_.size() == 1 && !overlap_has_failed_ &&
+  const bool overlaps = settings_.overlap && copies_.size() == 1 && !overlap_has_failed_ &&
                         motive != Motive::cramped_growth && has_room_for_two();
   if (!overlaps) close_gate();  // Before the report is made, since the app grows with each request.
-  log::info("recycling \"{}\", because {}", settings_.name, reason);
+  log::info("recycling \"{}\", because {}{}", settings_.name, reason,
+            settings_.overlap && !overlaps ? "; this time the two copies cannot overlap" : "");
   begin_restart(reason);
   if (overlaps) return start_copy();
   retire(*serving);

@@ -50,6 +50,7 @@ struct AppState {
   std::uint64_t lost_requests = 0;
   /// Commands that were waiting for it when the daemon re-executed. Each will ask again, and means the same restart.
   std::size_t repeated_deploys = 0;
+  std::string postponed_deploy;  ///< The reason for one that waits for a third copy to leave, so that it can overlap.
 
   std::vector<CopyState> copies;
 };
@@ -126,6 +127,9 @@ class App {
   Clock::time_point streams_dismissed_;
   std::uint64_t entries_seen_ = 0;
   std::uint64_t drops_seen_ = 0;
+  /// As of the last sample that found it running. A crash is noticed only once there is nothing left to measure.
+  std::optional<report::App> last_alive_;
+  std::uint64_t drops_while_alive_ = 0;
   std::optional<std::uint64_t> entries_at_promotion_;
   bool overlap_has_failed_ = false;
   bool is_ending_ = false;

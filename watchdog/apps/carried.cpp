@@ -40,6 +40,7 @@ void visit_members(AppState& app, auto visit) {
   visit("held_since_ns", app.held_since);
   visit("lost_requests", app.lost_requests);
   visit("repeated_deploys", app.repeated_deploys);
+  visit("postponed_deploy", app.postponed_deploy);
 }
 
 template <class State>

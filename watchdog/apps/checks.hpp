@@ -4,6 +4,7 @@
 // `wake` when it is worth asking sooner.
 
 #include <functional>
+#include <list>
 #include <optional>
 #include <string>
 
@@ -32,7 +33,8 @@ class ReadinessCheck {
   const config::App& app_;
   Copy& copy_;
   Timer& wake_;
-  std::optional<Probe> probe_;
+  /// One that gets no answer is left open, since the app may only be slow, and another is sent beside it.
+  std::list<Probe> probes_;
   Clock::time_point next_try_;
   int last_status_ = 0;
   bool has_connected_ = false;

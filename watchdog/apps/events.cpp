@@ -5,6 +5,7 @@
 #include <boost/asio/steady_timer.hpp>
 
 #include "alloc/budget.hpp"
+#include "config/units.hpp"
 #include "log/log.hpp"
 
 namespace headroom::apps {
@@ -72,6 +73,10 @@ void Watch::when_readable(std::function<void()> then) {
 
 void Watch::when_writable(std::function<void()> then) {
   state_->wait(asio::posix::descriptor_base::wait_write, std::move(then));
+}
+
+std::string duration_text(Clock::duration duration) {
+  return config::format_duration(std::chrono::ceil<config::Duration>(duration));
 }
 
 }  // namespace headroom::apps

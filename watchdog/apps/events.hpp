@@ -6,6 +6,7 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <string>
 
 namespace boost::asio {
 class io_context;
@@ -14,6 +15,8 @@ class io_context;
 namespace headroom::apps {
 
 using Clock = std::chrono::steady_clock;
+
+[[nodiscard]] std::string duration_text(Clock::duration duration);
 
 class Timer {
  public:

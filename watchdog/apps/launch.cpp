@@ -8,6 +8,7 @@
 
 #include <fmt/core.h>
 
+#include "config/text.hpp"
 #include "os/descriptor.hpp"
 #include "os/socket_address.hpp"
 #include "watchdog/apps/events.hpp"
@@ -26,24 +27,30 @@ constexpr std::uint64_t daemon_usual_bytes = 10 * mebibyte;
 constexpr std::array private_prefixes{"_HEADROOM_"sv,  "HEADROOM_"sv, "NOTIFY_SOCKET="sv, "LISTEN_FD"sv,
                                       "LISTEN_PID="sv, "WATCHDOG_"sv, "JOURNAL_STREAM="sv};
 
-bool mentions_socket(const config::App& app) {
-  const auto mentions = [](const std::string& text) { return text.find("{socket}") != std::string::npos; };
-  return std::ranges::any_of(app.command, mentions) ||
-         std::ranges::any_of(app.environment, [&](const auto& variable) { return mentions(variable.second); });
+bool mentions(const config::App& app, std::string_view placeholder) {
+  const auto holds_it = [&](const std::string& text) { return text.find(placeholder) != std::string::npos; };
+  return std::ranges::any_of(app.command, holds_it) ||
+         std::ranges::any_of(app.environment, [&](const auto& variable) { return holds_it(variable.second); });
 }
 
 /// Binds and lets go. Outgoing connections prefer ports of the other parity, so it stays free while the app starts.
-std::uint16_t find_free_port(std::uint16_t wanted) {
-  const os::Descriptor socket{os::checked(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot open a socket")};
+/// Returns 0, with errno set, if it fails.
+std::uint16_t try_port(std::string_view host, std::uint16_t wanted) {
+  const auto address = os::SocketAddress::from_ip(*os::IpAddress::parse(host), wanted);
+  const os::Descriptor socket{::socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  if (!socket) return 0;
   const int reuse = wanted != 0 ? 1 : 0;
   ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof reuse);
-  const auto address = os::SocketAddress::from_ip(*os::IpAddress::parse("127.0.0.1"), wanted);
-  if (::bind(socket.get(), address.data(), address.size()) == 0) {
-    return os::SocketAddress::local_end_of(socket.get()).port();
-  }
-  if (errno == EADDRINUSE && wanted != 0)
-    throw std::runtime_error{fmt::format("its port {} is already in use", wanted)};
-  os::throw_errno("cannot find it a port");
+  if (::bind(socket.get(), address.data(), address.size()) != 0) return 0;
+  return os::SocketAddress::local_end_of(socket.get()).port();
+}
+
+std::uint16_t find_free_port(std::uint16_t wanted) {
+  const std::uint16_t port = try_port("127.0.0.1", wanted);
+  if (port == 0 && (errno != EADDRINUSE || wanted == 0)) os::throw_errno("cannot find it a port");
+  // The app is sought on ::1 too, where a stranger would be taken for it.
+  if (port != 0 && (try_port("::1", port) != 0 || errno != EADDRINUSE)) return port;
+  throw std::runtime_error{fmt::format("its port {} is already in use", std::max(port, wanted))};
 }
 
 std::string fill_in(std::string text, const std::map<std::string_view, std::string>& placeholders) {
@@ -77,7 +84,10 @@ Share share_of(const config::App& app, const config::Settings& settings) noexcep
 }
 
 config::Address choose_address(const config::App& app, const std::string& state_dir) {
-  if (!mentions_socket(app)) return {.host = "127.0.0.1", .port = find_free_port(app.port)};
+  if (!mentions(app, "{socket}")) return {.host = "127.0.0.1", .port = find_free_port(app.port)};
+  if (app.command.front() == "/bin/sh" && !config::is_word(state_dir, "/._-")) {
+    throw std::runtime_error{"a shell would misread {socket} in " + state_dir + "; give the command as a list"};
+  }
   const auto unique = Clock::now().time_since_epoch() / std::chrono::microseconds{1};
   config::Address address{.path = fmt::format("{}/app-{:x}.sock", state_dir, unique)};
   static_cast<void>(os::SocketAddress::from_path(address.path));  // Throws if it is too long.
@@ -113,8 +123,9 @@ Launch plan_launch(const config::App& app, const config::Address& address, const
   return launch;
 }
 
-std::uint64_t launch_fingerprint(const config::App& app) {
+std::uint64_t launch_fingerprint(const config::App& app, const config::Settings& settings) {
   std::string text = fmt::format("{} {} {}", app.port, app.memory_bytes.value_or(0), app.folder);
+  if (mentions(app, "{memory_mb}")) text += std::to_string(share_of(app, settings).ceiling_bytes);
   for (const std::string& argument : app.command) (text += '\0') += argument;
   for (const auto& [name, value] : app.environment) text += fmt::format("{}{}={}", '\1', name, value);
   return std::hash<std::string>{}(text);

@@ -30,6 +30,6 @@ struct Share {
                                  const char* const* inherited);
 
 /// Differs when a running copy would have to be replaced for a change of settings to take effect.
-[[nodiscard]] std::uint64_t launch_fingerprint(const config::App& app);
+[[nodiscard]] std::uint64_t launch_fingerprint(const config::App& app, const config::Settings& settings);
 
 }  // namespace headroom::apps

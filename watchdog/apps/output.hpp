@@ -18,6 +18,7 @@ class Output {
 
   /// The latest line that names an error, if it is among the last few, and otherwise the very last.
   [[nodiscard]] const std::string& last_words() const noexcept { return last_words_; }
+  [[nodiscard]] bool ends_in_error() const noexcept { return lines_to_pass_over_ > 0; }
   /// Whether its runtime has said, no earlier than this, that its own heap limit was reached.
   [[nodiscard]] bool ran_out_of_heap_since(Clock::time_point time) const noexcept { return out_of_heap_ >= time; }
 

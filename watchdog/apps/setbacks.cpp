@@ -26,14 +26,17 @@ constexpr double survivable_growth = 0.6;
 constexpr std::uint64_t fatal_growth_min_bytes = 2 * config::mebibyte;
 
 std::string when(Clock::duration wait) {
-  return wait == 0s ? "now" : "in " + config::format_duration(std::chrono::ceil<config::Duration>(wait));
+  return wait == 0s ? "now" : "in " + duration_text(wait);
 }
 
 }  // namespace
 
 void App::begin_restart(std::string_view reason) {
   if (state_.is_restarting) return;
-  estate_.surroundings.reporter.note_restart(settings_.name, reason, estate_.surroundings.snapshot());
+  report::Snapshot before = estate_.surroundings.snapshot();
+  const auto own = std::ranges::find(before.apps, settings_.name, &report::App::name);
+  if (find(Stage::serving) == nullptr && last_alive_ && own != before.apps.end()) *own = *last_alive_;
+  estate_.surroundings.reporter.note_restart(settings_.name, reason, before);
   state_.is_restarting = true;
   state_.lost_requests = 0;
   ++state_.restarts;
@@ -42,7 +45,7 @@ void App::begin_restart(std::string_view reason) {
 void App::end_restart(const std::string& error) {
   if (std::exchange(state_.is_restarting, false)) {
     const auto pause = std::chrono::floor<std::chrono::microseconds>(Clock::now() - state_.held_since);
-    estate_.surroundings.reporter.note_restart_end(settings_.name, pause, state_.lost_requests);
+    estate_.surroundings.reporter.note_restart_end(settings_.name, pause, state_.lost_requests, error);
   }
   state_.repeated_deploys = 0;
   for (const Supervisor::Done& done : std::exchange(awaiting_restart_, {})) {
@@ -79,13 +82,15 @@ void App::fail_start(const std::string& what) {
 
 void App::note_crash(const Copy& copy, const std::string& what) {
   const Clock::duration served = copy.time_in_stage();
-  const std::size_t calls = gate_->activity(copy.state.number).calls;
+  const Gate::Activity activity = gate_->activity(copy.state.number);
+  const std::uint64_t lost = activity.calls + activity.drops - drops_while_alive_;
   close_gate();
   hang_.reset();
   state_.failure = "it " + what;
   begin_restart(state_.failure);
-  state_.lost_requests += calls;
-  log::error("\"{}\" {}. It can start again {}.", settings_.name, what, when(back_off(served)));
+  state_.lost_requests += lost;
+  log::error("\"{}\" {}. It can start again {}.{}", settings_.name, what, when(back_off(served)),
+             copy.output().ends_in_error() ? " Its last error: " + copy.output().last_words() : "");
   learn_heap_limit(copy);
 }
 
@@ -94,9 +99,8 @@ void App::warn_if_over_own_limit(const Copy& copy) {
   const std::uint64_t usable_bytes = usable_part(*settings_.memory_bytes, estate_.settings);
   if (copy.state.start_bytes < usable_bytes || std::exchange(state_.has_warned, true)) return;
   log::warning(
-      "\"{}\" needs {} just to start, but its limit of {} leaves it {}. If it grows, its restarts will back off. Give "
-      "it "
-      "at least {}M.",
+      "\"{}\" needs {} just to start, but its limit of {} leaves it {}. If it grows, its restarts will back off. "
+      "Give it at least {}M.",
       settings_.name, format_size(copy.state.start_bytes), format_size(*settings_.memory_bytes),
       format_size(usable_bytes), copy.state.start_bytes * 3 / 2 / config::mebibyte + 1);
 }

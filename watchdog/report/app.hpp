@@ -36,6 +36,9 @@ struct App {
   bool may_sleep = false;  ///< It is idle, and has opted in.
   std::vector<Process> processes;
   std::string failure;  ///< Why the last copy failed, until another answers.
+
+  /// A tree that is dying has given its memory back before its end is known.
+  [[nodiscard]] bool is_alive() const noexcept { return pid != 0 && used_bytes > start_bytes / 4; }
 };
 
 }  // namespace headroom::report

@@ -93,7 +93,7 @@ std::uint64_t retained_bytes(const alloc::Figures& figures) noexcept {
 
 void AppGrowth::observe(const App& app, std::int64_t uptime_seconds, std::int64_t now_ms, const RouteCounts& counts) {
   // A copy that is starting or stopping changes size for other reasons than its requests.
-  if (app.state != "running" || app.start_bytes == 0 || app.used_bytes == 0) return;
+  if (app.state != "running" || app.start_bytes == 0 || !app.is_alive()) return;
   // An app's share of its code pages changes whenever another program starts or ends.
   std::uint64_t heap_bytes = 0;
   for (const Process& process : app.processes) heap_bytes += process.heap_bytes + process.swap_bytes;

@@ -109,8 +109,8 @@ void Reporter::Memory::finish_report(const std::string& app, json report) {
     report["conclusion"] = explain_growth(growth, report["suspects"]);
   }
 
-  last_restarts[app] = pick(
-      report, {"reason", "unix_seconds", "uptime_seconds", "pause_ms", "lost_requests", "had_grown", "conclusion"});
+  last_restarts[app] = pick(report, {"reason", "unix_seconds", "uptime_seconds", "pause_ms", "lost_requests", "failure",
+                                     "had_grown", "conclusion"});
   append_bounded(recent_restarts, pick(report, {"app", "reason", "uptime_seconds", "pause_ms", "lost_requests"}),
                  recent_restarts_max);
   if (report["had_grown"] == true) log::info("before the restart: {}", Node{report}["conclusion"].text());
@@ -164,7 +164,8 @@ void Reporter::note_restart(std::string_view app, std::string_view reason, const
   });
 }
 
-void Reporter::note_restart_end(std::string_view app, std::chrono::microseconds pause, std::uint64_t lost_requests) {
+void Reporter::note_restart_end(std::string_view app, std::chrono::microseconds pause, std::uint64_t lost_requests,
+                                std::string_view failure) {
   attempt("save the restart's report", [&] {
     const auto unfinished = memory_->unfinished_reports.find(app);
     if (unfinished == memory_->unfinished_reports.end()) return;
@@ -172,6 +173,7 @@ void Reporter::note_restart_end(std::string_view app, std::chrono::microseconds 
     memory_->unfinished_reports.erase(unfinished);
     report["pause_ms"] = std::chrono::duration<double, std::milli>{pause}.count();
     report["lost_requests"] = lost_requests;
+    report["failure"] = failure.empty() ? json() : json(failure);
     memory_->finish_report(std::string{app}, std::move(report));
   });
 }

@@ -31,7 +31,9 @@ class Reporter {
   /// A restart of the daemon (`app` is empty) or a recycle begins. For the daemon, clients are waiting from here until
   /// note_restart_end() in the next generation, so slow work such as writing files belongs there.
   void note_restart(std::string_view app, std::string_view reason, const Snapshot& snapshot);
-  void note_restart_end(std::string_view app, std::chrono::microseconds pause, std::uint64_t lost_requests);
+  /// `failure` says why an app's new copy did not start.
+  void note_restart_end(std::string_view app, std::chrono::microseconds pause, std::uint64_t lost_requests,
+                        std::string_view failure = {});
   /// The daemon's restart has failed, and this generation goes on.
   void cancel_restart() noexcept;
 

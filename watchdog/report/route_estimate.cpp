@@ -151,6 +151,8 @@ void merge_pairs(Evidence::Column& column) {
   column.resize(pairs);
 }
 
+constexpr std::ptrdiff_t recent_intervals = 16;
+
 void open_interval(Evidence& evidence) {
   // Reserved first, so that a refusal cannot leave columns of different lengths.
   for_each_column(evidence, [](auto& column) { column.reserve(Evidence::intervals_max); });
@@ -178,9 +180,13 @@ void Evidence::add(float elapsed_seconds, float grown_bytes, const RouteCounts& 
     requests.back() += static_cast<float>(count);
     routes.try_emplace(name, seconds.size()).first->second.back() += static_cast<float>(count);
   }
-  while (routes.size() > routes_max) {
-    routes.erase(std::ranges::min_element(routes, {}, [](const auto& route) { return sum(route.second); }));
-  }
+  // By recent use first, or a route that is new could never displace one that has fallen silent.
+  const auto use_of = [](const auto& route) {
+    const auto& column = route.second;
+    const auto recent = column.end() - std::min(std::ssize(column), recent_intervals);
+    return std::pair{std::reduce(recent, column.end()), sum(column)};
+  };
+  while (routes.size() > routes_max) routes.erase(std::ranges::min_element(routes, {}, use_of));
 }
 
 bool Evidence::is_scant() const noexcept {

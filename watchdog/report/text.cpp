@@ -184,6 +184,7 @@ void write_suspects(Page& page, Node suspects) {
 }
 
 std::string describe_cost(Node restart) {
+  if (restart["failure"].exists()) return fmt::format("The new copy did not start: {}", restart["failure"].text());
   const std::int64_t lost = restart["lost_requests"].integer();
   return fmt::format("Requests waited up to {:.1f} ms, and {} {} lost.", restart["pause_ms"].number(),
                      lost == 0 ? "none" : std::to_string(lost), lost > 1 ? "were" : "was");
