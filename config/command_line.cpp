@@ -113,7 +113,7 @@ Command parse_command(const std::vector<std::string>& arguments, const Program& 
     throw Error{
         config_file.empty()
             ? "nothing to serve; give a folder, a command after --, --proxy URL or --config FILE"
-            : fmt::format("{}: nothing to serve; add root = \"FOLDER\", an [[app]] or a [[route]]", config_file)};
+            : fmt::format("{}: nothing to serve; add root = \"FOLDER\", an [app.NAME] or a [[route]]", config_file)};
   }
   if (is_first_reading) {
     for (std::string& warning : warnings_from_disk(command.settings)) command.warnings.push_back(std::move(warning));

@@ -102,7 +102,7 @@ std::string full_help(const Program& program) {
          section("HTTPS", {Topic::https, Topic::certificate}) +
          section("The site (or a [[route]] in the file)", {Topic::files, Topic::route}) +
          section("Only in a [[route]], with root for its folder", {Topic::routing}) +
-         section("The command (or an [[app]] in the file, with command, and without \"app-\")", {Topic::app}) +
+         section("The command (or an [app.NAME] in the file, with command, and without \"app-\")", {Topic::app}) +
          section("Limits ([limits] in the file)", {Topic::limits}) + remote_flags();
 }
 

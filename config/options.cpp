@@ -27,13 +27,21 @@ void read_min_free(Draft& draft, const Value& value) {
 }
 
 void read_admin(Draft& draft, const Value& value) {
-  draft.settings.admin = value.is("off") || value.is("false") ? std::nullopt : std::optional{value.address()};
+  draft.settings.admin = value.is_off() && !value.is("0") ? std::nullopt : std::optional{value.address()};
 }
 
 void read_access_log(Draft& draft, const Value& value) {
-  if (value.is("true") || value.is("on")) throw Error{"name a file, or \"-\" for standard output"};
-  const bool is_off = value.is("off") || value.is("false");
-  draft.settings.access_log = is_off ? "" : value.is("-") ? "-" : value.path();
+  if (value.is_on() || value.is("stdout") || value.is("stderr"))
+    throw Error{"name a file, or \"-\" for standard output"};
+  draft.settings.access_log = value.is_off() ? "" : value.is("-") ? "-" : value.path();
+}
+
+void read_cache_control(Draft& draft, const Value& value) {
+  const std::string text = value.field_value();
+  if (value.is_on() || (!text.empty() && std::isdigit(static_cast<unsigned char>(text.front())) != 0)) {
+    throw Error{"give the header's text, such as \"max-age=3600\" for an hour"};
+  }
+  draft.files.cache_control = value.is_off() ? "" : text;
 }
 
 void read_domains(Draft& draft, const Value& value) {
@@ -55,6 +63,10 @@ void read_prefix(Draft& draft, const Value& value) {
   const std::string_view path = trimmed(value.text());
   if (!path.starts_with('/') || path.find_first_of("*?#") != std::string_view::npos) {
     throw Error{fmt::format("\"{}\" is not a prefix like /blog, which also matches all that is below it", path)};
+  }
+  if (path.find('%') != std::string_view::npos) {
+    throw Error{
+        fmt::format("\"{}\" is matched against decoded paths; write its characters themselves, with no %", path)};
   }
   draft.route.path = absolute_path(path, "/");
 }
@@ -165,7 +177,7 @@ constexpr auto table = std::to_array<Option>({
   {Topic::files, single, "not-found", "FILE", "404.html", "The page for a 404, if it exists",
    [](D d, V v) { d.files.not_found = v.page(); }},
   {Topic::files, single, "cache-control", "TEXT", "no-cache", "The Cache-Control header of files, or off",
-   [](D d, V v) { d.files.cache_control = v.is("off") || v.is("false") ? "" : v.field_value(); }},
+   read_cache_control},
 
   {Topic::route, single, "proxy", "URL", "", "Front an app that Headroom does not start",
    [](D d, V v) { d.route.proxy = v.upstream(); }},
@@ -211,7 +223,7 @@ constexpr auto table = std::to_array<Option>({
   {Topic::app, toggle, "overlap", "", "off", "Start a new copy before stopping the old, if both fit",
    [](D d, V v) { d.app.overlap = v.boolean(); }},
   {Topic::app, single, "sleep-after", "TIME", "off", "Stop it when idle this long; a request wakes it",
-   [](D d, V v) { d.app.sleep_after = v.is("off") || v.is("false") ? std::nullopt : std::optional{v.timeout()}; }},
+   [](D d, V v) { d.app.sleep_after = v.is_off() ? std::nullopt : std::optional{v.timeout()}; }},
 
   {Topic::limits, single, "max-head", "SIZE", "32K", "A request line with its headers",
    [](D d, V v) { d.settings.limits.head_bytes = static_cast<std::size_t>(v.size(kibibyte, mebibyte)); }},

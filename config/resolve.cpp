@@ -17,6 +17,8 @@ namespace {
 /// Resident code, stacks and the reserve leave too little of anything less. OpenSSL's code and tables add to them.
 constexpr std::uint64_t memory_min_bytes = 16 * mebibyte;
 constexpr std::uint64_t memory_min_bytes_with_tls = 24 * mebibyte;
+/// The file is read at each restart, before the cap is known.
+constexpr std::uint64_t route_reading_bytes = 4 * kibibyte;
 
 constexpr std::array<std::string_view, 13> script_endings{".js",  ".mjs", ".cjs", ".ts",  ".py",  ".rb", ".lisp",
                                                           ".php", ".pl",  ".sh",  ".jar", ".lua", ".exs"};
@@ -76,7 +78,8 @@ void resolve_listeners(const Draft& main, Settings& settings) {
   if (settings.admin && !settings.admin_is_default) take(*settings.admin, "admin");
 }
 
-void resolve_memory(const Draft& main, Settings& settings, Inputs& inputs) {
+void resolve_memory(const Drafts& drafts, Settings& settings, Inputs& inputs) {
+  const Draft& main = drafts.main;
   settings.memory_is_automatic = settings.memory_bytes == 0;
   if (settings.memory_is_automatic) {
     if (inputs.automatic_memory_bytes == 0) inputs.automatic_memory_bytes = automatic_memory_bytes();
@@ -88,6 +91,11 @@ void resolve_memory(const Draft& main, Settings& settings, Inputs& inputs) {
            fmt::format("{}{} is too little; Headroom needs at least --memory {}{}", format_size(settings.memory_bytes),
                        settings.memory_is_automatic ? ", the automatic cap on this machine," : "", format_size(least),
                        has_tls ? " with TLS" : ""));
+  }
+  const std::uint64_t reading_bytes = memory_min_bytes / 2 + drafts.routes.size() * route_reading_bytes;
+  if (settings.memory_bytes < reading_bytes) {
+    refuse(main, "memory",
+           fmt::format("{} routes need at least --memory {}M", drafts.routes.size(), reading_bytes / mebibyte + 1));
   }
   if (settings.min_free_bytes == 0) settings.min_free_bytes = settings.memory_bytes / 100 * main.min_free_percent;
   if (settings.min_free_bytes >= settings.memory_bytes) {
@@ -204,7 +212,7 @@ void resolve_sites(Drafts& drafts, Settings& settings, Inputs& inputs) {
     add_app(main, settings, inputs);
     main.route.app = main.app.name;
   } else {
-    refuse_any(main, Topic::app, "applies to the command after --, and there is none; for an [[app]], set it there");
+    refuse_any(main, Topic::app, "applies to the command after --, and there is none; for an [app.NAME], set it there");
   }
   for (Draft& draft : drafts.apps) add_app(draft, settings, inputs);
   if (settings.apps.size() == 1 && drafts.routes.empty()) main.route.app = settings.apps.front().name;
@@ -258,7 +266,7 @@ Settings resolve(Drafts drafts, Inputs& inputs) {
   add_certificates(drafts.main, settings.tls);
   for (const Draft& draft : drafts.certificates) add_certificates(draft, settings.tls);
   resolve_listeners(drafts.main, settings);
-  resolve_memory(drafts.main, settings, inputs);
+  resolve_memory(drafts, settings, inputs);
   resolve_sites(drafts, settings, inputs);
   resolve_state_dir(settings, inputs);
   settings.private_paths = private_paths(settings, inputs);

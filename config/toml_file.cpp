@@ -15,11 +15,15 @@ namespace {
 
 enum class Part { top, limits, app, route, certificate };
 
-constexpr std::array parts{Part::top, Part::limits, Part::app, Part::route, Part::certificate};
+/// The most particular first, for advice on where a key belongs.
+constexpr std::array parts{Part::app, Part::route, Part::certificate, Part::limits, Part::top};
+
+/// toml++ recurses for each part of a dotted key.
+constexpr std::size_t dots_in_a_row_max = 4096;
 
 std::string_view heading_of(Part part) {
-  constexpr std::array<std::string_view, parts.size()> headings{"the top of the file, above every [heading]",
-                                                                "[limits]", "[[app]]", "[[route]]", "[[certificate]]"};
+  constexpr std::array<std::string_view, parts.size()> headings{
+      "the top of the file, above every [heading]", "[limits]", "[app.NAME]", "[[route]]", "[[certificate]]"};
   return headings.at(static_cast<std::size_t>(part));
 }
 
@@ -54,9 +58,15 @@ const Option* find_option(Part part, std::string key) {
 }
 
 std::string advice_on_unknown(Part part, const std::string& key) {
+  if (part == Part::app && key.starts_with("app_") && find_option(part, key.substr(4)) != nullptr) {
+    return fmt::format("in an app's table, write {}", key.substr(4));
+  }
+  if (part == Part::top && key == "port") return "for Headroom's own port write listen; an app's goes under [app.NAME]";
   for (const Part other : parts) {
-    if (find_option(other, key) != nullptr)
-      return fmt::format("does not belong here; move it to {}", heading_of(other));
+    // An app's `memory` and `stop_timeout` have namesakes at the top, which are more likely meant.
+    const Option* const option = find_option(other, key);
+    if (option == nullptr || (other == Part::app && option->key() != key && find_option(Part::top, key))) continue;
+    return fmt::format("does not belong here; move it to {}", heading_of(other));
   }
   std::vector<std::string> keys;
   if (part == Part::top) keys = {"limits", "app", "route", "certificate"};
@@ -113,13 +123,14 @@ class Reader {
   [[nodiscard]] std::vector<Draft> tables(Part part, const toml::node& node) const {
     if (!node.is_array()) return {table(part, node)};
     std::vector<Draft> drafts;
+    drafts.reserve(node.as_array()->size());
     for (const toml::node& element : *node.as_array()) drafts.push_back(table(part, element));
     return drafts;
   }
 
   [[nodiscard]] Draft table(Part part, const toml::node& node) const {
     if (!node.is_table()) throw Error{origin(node, fmt::format("expected a table headed {}", heading_of(part)))};
-    Draft draft{.place = origin(node, heading_of(part))};
+    Draft draft{.place = origin(node, part == Part::app ? "[[app]]" : heading_of(part))};
     for (const auto& [key, value] : *node.as_table()) assign(draft, part, key.str(), value);
     return draft;
   }
@@ -157,16 +168,35 @@ class Reader {
   std::string folder_;
 };
 
+void refuse_deep_keys(std::string_view text, const std::string& path) {
+  std::size_t line = 1;
+  std::size_t dots = 0;
+  for (const char character : text) {
+    if (character == '\n') ++line;
+    if (character == '\n' || character == ',' || character == '=') dots = 0;
+    if (character == '.' && ++dots > dots_in_a_row_max) {
+      throw Error{fmt::format("{}:{}: has over {} dots with no comma between them", path, line, dots_in_a_row_max)};
+    }
+  }
+}
+
+std::string_view advice_on_syntax(std::string_view fault) {
+  if (fault.find("utf-8") != std::string_view::npos) return "Save the file as UTF-8";
+  if (fault.find("redefine") != std::string_view::npos) {
+    return "A key or table is set once; give each app its own [app.NAME], and head each route [[route]]";
+  }
+  return "Text, sizes and times go in straight quotes, as in memory = \"64M\"";
+}
+
 }  // namespace
 
 Drafts parse_toml_file(std::string_view text, const std::string& path) {
+  refuse_deep_keys(text, path);
   try {
     return Reader{path}.read(toml::parse(text));
   } catch (const toml::parse_error& error) {
-    const bool is_repeat = error.description().find("redefine") != std::string_view::npos;
     throw Error{fmt::format("{}:{}: {}. {}", path, error.source().begin.line, error.description(),
-                            is_repeat ? "A key is set once; several apps or routes are each headed [[app]] or [[route]]"
-                                      : "Text, sizes and times go in straight quotes, as in memory = \"64M\"")};
+                            advice_on_syntax(error.description()))};
   }
 }
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <charconv>
 #include <cstdlib>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -65,9 +66,8 @@ std::string checked_url_text(std::string_view text) {
 std::string absolute_path(std::string_view path, const std::string& folder) {
   if (trimmed(path).empty()) throw Error{"the path is empty"};
   std::string whole = path.starts_with('/') ? std::string{path} : fmt::format("{}/{}", folder, path);
-  if (const char* home = std::getenv("HOME"); home != nullptr && path.starts_with("~/")) {
-    whole = fmt::format("{}/{}", home, path.substr(2));
-  }
+  const char* const home = std::getenv(std::getenv(first_home_variable) != nullptr ? first_home_variable : "HOME");
+  if (home != nullptr && path.starts_with("~/")) whole = fmt::format("{}/{}", home, path.substr(2));
   std::string result;
   for (std::size_t begin = 0, end = 0; begin < whole.size(); begin = end + 1) {
     end = std::min(whole.find('/', begin), whole.size());
@@ -90,9 +90,16 @@ bool Value::is(std::string_view word) const {
   return items.size() == 1 && lower_case(trimmed(items.front())) == word;
 }
 
+bool Value::is_on() const {
+  return is("true") || is("on") || is("yes") || is("1");
+}
+
+bool Value::is_off() const {
+  return is("false") || is("off") || is("no") || is("none") || is("0");
+}
+
 bool Value::boolean() const {
-  if (is("true") || is("on") || is("yes") || is("1")) return true;
-  if (is("false") || is("off") || is("no") || is("0")) return false;
+  if (is_on() || is_off()) return is_on();
   throw Error{fmt::format("\"{}\" is neither true nor false", text())};
 }
 
@@ -146,7 +153,8 @@ std::vector<std::string> Value::paths() const {
 }
 
 std::string Value::page() const {
-  if (is("") || is("off") || is("false")) return {};
+  if (is("") || is_off()) return {};
+  if (is_on()) throw Error{"name a file in the served folder"};
   if (("/" + text() + "/").find("/../") != std::string::npos) {
     throw Error{fmt::format("\"{}\" must lie inside the served folder", text())};
   }
@@ -154,7 +162,8 @@ std::string Value::page() const {
 }
 
 std::vector<std::string> Value::file_names() const {
-  if (is("off") || is("false")) return {};
+  if (is_off()) return {};
+  if (is_on()) throw Error{"name a file, such as index.html"};
   auto names = is_list ? items : words_of(*this);
   for (const std::string& name : names) {
     if (name.empty() || name.starts_with('.') || name.find('/') != std::string::npos) {
@@ -170,7 +179,7 @@ Address Value::address() const {
 
 std::vector<Address> Value::addresses() const {
   std::vector<Address> result;
-  if (is("off") || is("false")) return result;
+  if (is_off() && !is("0")) return result;
   for (const std::string& item : items) {
     for (const std::string& piece : split(item, ",")) result.push_back(address_from(piece, folder));
   }
@@ -214,6 +223,7 @@ std::vector<std::string> Value::networks() const {
 
 std::vector<std::string> Value::hosts() const {
   std::vector<std::string> result;
+  std::set<std::string> seen;
   for (const std::string& word : words_of(*this)) {
     std::string host = lower_case(word);
     if (host.ends_with('.')) host.pop_back();
@@ -223,7 +233,7 @@ std::vector<std::string> Value::hosts() const {
       throw Error{fmt::format(
           "\"{}\" is not a host name; write it like example.org, with no scheme or port, and in ASCII (xn--)", word)};
     }
-    if (std::find(result.begin(), result.end(), host) == result.end()) result.push_back(host);
+    if (seen.insert(host).second) result.push_back(host);
   }
   if (result.empty() && !items.empty()) throw Error{"the host name is empty"};
   return result;

@@ -21,6 +21,9 @@ struct Value {
 
   [[nodiscard]] const std::string& text() const;
   [[nodiscard]] bool is(std::string_view word) const;
+  /// Any of the words that people use for these.
+  [[nodiscard]] bool is_on() const;
+  [[nodiscard]] bool is_off() const;
   [[nodiscard]] bool boolean() const;
   /// The position of the word in `words`.
   [[nodiscard]] std::size_t choice(std::initializer_list<std::string_view> words) const;
@@ -51,6 +54,9 @@ struct Value {
   [[nodiscard]] std::string field_value() const;
   [[nodiscard]] Fields fields() const;
 };
+
+/// Keeps what "~/" meant at the first start, once the daemon has changed its user.
+inline constexpr const char* first_home_variable = "_HEADROOM_HOME";
 
 /// `path` as seen from `folder`, with a leading "~/" expanded and no trailing slash. Symlinks are left as they are,
 /// since a deployment may point them elsewhere later.

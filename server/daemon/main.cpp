@@ -52,6 +52,7 @@ Record first_record() {
 }
 
 void check(const config::Settings& settings) {
+  check_user(settings);
   config::check_against_disk(settings);
   if (!settings.tls.listen.empty()) SecureSite::check(settings);
 }

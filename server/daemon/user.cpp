@@ -16,6 +16,7 @@
 #include <fmt/core.h>
 
 #include "config/units.hpp"
+#include "config/value.hpp"
 #include "server/http/fields.hpp"
 
 namespace headroom::daemon {
@@ -59,6 +60,10 @@ void keep_only_right_to_bind() {
 
 }  // namespace
 
+void check_user(const config::Settings& settings) {
+  if (!settings.user.empty()) find_user(settings.user);
+}
+
 void become_user(const config::Settings& settings) {
   if (settings.user.empty()) return;
   const passwd& user = find_user(settings.user);
@@ -68,6 +73,7 @@ void become_user(const config::Settings& settings) {
   }
 
   make_state_folder(settings.state_dir, user);
+  if (const char* const home = std::getenv("HOME")) ::setenv(config::first_home_variable, home, 0);
   ::setenv("HOME", user.pw_dir, 1);
   ::setenv("USER", user.pw_name, 1);
   ::setenv("LOGNAME", user.pw_name, 1);

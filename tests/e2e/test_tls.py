@@ -317,14 +317,15 @@ def test_user_keeps_only_the_right_to_bind(serve):
         program = shutil.copy(binary("headroom"), folder)
         chain, key = make_certificate(folder)
         flags = ["--user", "nobody", "--state-dir", folder / "lib/state", "--tls-listen", "127.0.0.1:0"]
-        flags += ["--cert", chain, "--key", key, "--", "/usr/bin/python3", "-m", "http.server", "-b127.0.0.1", "{port}"]
+        flags += ["--cert", f"~/{chain.name}", "--key", key, "--",
+                  "/usr/bin/python3", "-m", "http.server", "-b127.0.0.1", "{port}"]
 
         key.chmod(0o600)
-        refused = serve(*flags, program=program, cwd=folder, ready=False)
+        refused = serve(*flags, program=program, cwd=folder, env={"HOME": name}, ready=False)
         assert refused.process.wait(PATIENCE) == 2 and f"{key}: Permission denied" in refused.log()
 
         os.chown(key, nobody.pw_uid, -1)
-        server = serve(*flags, program=program, cwd=folder, memory="96M")
+        server = serve(*flags, program=program, cwd=folder, env={"HOME": name}, memory="96M")
         server.state_dir = folder / "lib/state"
         assert server.command("reload").returncode == 0
         assert server.get("/", tls=True).status == 200

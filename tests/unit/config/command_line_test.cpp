@@ -237,6 +237,12 @@ TEST_F(CommandLine, AMistakenFlagIsNamedWithItsFix) {
   }
 }
 
+std::string repeated(std::string_view part, int times) {
+  std::string whole;
+  while (times-- > 0) whole += part;
+  return whole;
+}
+
 TEST_F(CommandLine, AMistakenKeyIsNamedWithItsLineAndFix) {
   for (const auto& [toml, message] : std::vector<std::pair<std::string, std::string>>{
            {"\nmemroy = '1G'", "/etc/h/h.toml:2: memroy: unknown key; did you mean memory?"},
@@ -261,6 +267,17 @@ TEST_F(CommandLine, AMistakenKeyIsNamedWithItsLineAndFix) {
            {"[app.'a/b']\ncommand = 'a'", "cannot name an app"},
            {"[[app]]\ncommand = 'a'\n[[app]]\ncommand = 'a'", "two apps are named \"a\""},
            {"[[app]]\ncommand = 'a'\nenv = { V = 1.10 }", ":3: V: expected text in quotes"},
+           {"[app.a]\napp_port = 1", "in an app's table, write port"},
+           {"[app.a]\nroot = 'a'", "move it to [[route]]"},
+           {"[[route]]\nenv_file = 'a'", "move it to [app.NAME]"},
+           {"port = 3000", "write listen"},
+           {"access_log = 'stdout'", "for standard output"},
+           {"root = 'a'\ncache_control = 3600", "max-age=3600"},
+           {"root = 'a'\nnot_found = true", "name a file"},
+           {"[[route]]\nroot = 'a'\npath = '/caf%C3%A9'", "decoded"},
+           {"# caf\xe9\n", "as UTF-8"},
+           {repeated("a.", 100'000) + "a = 1", "h.toml:1: has over 4096 dots"},
+           {"memory = '16M'\n" + repeated("[[route]]\n", 3000), "3000 routes need at least --memory 20M"},
            {"[app.a]\ncwd = 'a'", "did you mean folder?"},
            {"[app.a]\nfolder = 'a'", "[app.a]: needs a command"},
            {"[[app]]\ncommand = 'a'\nmemory = '1G'", ":3: memory: must be less than the cap"},
