@@ -125,7 +125,7 @@ def test_a_crashed_app_is_replaced_while_requests_wait(run):
 def test_a_crash_is_reported_with_what_the_app_held_and_lost(run):
     server = run("--watch-interval", "50ms")
     server.get("/grow?mib=20")
-    wait_until(lambda: server.stats()["growth"][1]["has_grown"], "the growth to be seen")
+    wait_until(lambda: any(each["has_grown"] for each in server.stats()["growth"]), "the growth to be seen")
     assert server.request("POST", "/die", b"").status == 502
     server.wait_for_log("exited with status 1.*ValueError: it was asked to")
     last = wait_until(lambda: app_stats(server)["last_restart"], "the report")
@@ -264,7 +264,7 @@ def test_a_deploy_still_overlaps_while_the_last_copy_is_leaving(run, tmp_path, l
 
 def test_a_new_cap_reaches_an_app_that_was_told_the_old_one(serve, tmp_path):
     apps = [{"name": "app", "command": [*PUPPET, "--deaf", "-{memory_mb}"]}]
-    server = serve("--config", write_config(tmp_path / "h.toml", "96M", apps, []), bare=True)
+    server = serve("--config", write_config(tmp_path / "h.toml", "96M", apps, []))
     first = app_pid(server)
     write_config(tmp_path / "h.toml", "128M", apps, [])
     assert server.command("reload").returncode == 0

@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import pathlib
 import re
+import time
 
 import pytest
 
@@ -117,3 +119,28 @@ def test_one_worker_makes_two_threads_at_rest(serve, site):
     server = serve(site, "--workers", "1")
     assert server.get("/").body == b"home"
     wait_until(lambda: len(os.listdir(f"/proc/{server.pid}/task")) == 2, "the spare threads to end")
+
+
+def test_at_rest_it_wakes_only_for_the_watchdogs_sample(serve, site):
+    server = serve(site, "--workers", "1", "--watch-interval", "1h")
+    assert server.get("/").body == b"home"
+
+    def wakes():
+        tasks = pathlib.Path(f"/proc/{server.pid}/task").glob("*/status")
+        return [re.findall(r"ctxt_switches:.*", task.read_text()) for task in tasks]
+
+    def sleeps_for_two_seconds():
+        with contextlib.suppress(OSError):
+            before = wakes()
+            time.sleep(2)
+            return wakes() == before
+
+    wait_until(sleeps_for_two_seconds, "the process to stay asleep")
+
+
+def test_the_first_requests_of_a_generation_count_as_growth(serve):
+    server = serve(program="example-leaky", memory="32M")
+    with server.connect() as client:
+        for _ in range(40):
+            client.send(Client.encode("GET", f"/leak?bytes={8 * MIB}") * 3)
+            assert 200 in [client.read_reply().status for _ in range(3)]

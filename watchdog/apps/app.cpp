@@ -108,7 +108,7 @@ report::App App::sample() {
   if (has_copies()) {
     const Copy& shown = serving != nullptr ? *serving : *copies_.front();
     figures.pid = shown.first_process();
-    figures.start_bytes = shown.state.start_bytes;
+    figures.start_bytes = shown.start_bytes();
   }
 
   if (serving != nullptr && copies_.size() == 1) {
@@ -304,12 +304,10 @@ void App::promote(Copy& copy) {
   gate_->open(state_.last_number + 1, copy.socket_address());
   copy.state.number = ++state_.last_number;
   copy.enter(Stage::serving);
-  copy.state.start_bytes = copy.used_bytes();
-  if (predecessor != nullptr) {
-    // The two share their code, and its other half falls to this one when the old one has gone.
-    for (const report::Process& process : copy.processes()) copy.state.start_bytes += process.code_bytes;
-  }
-  state_.last_start_bytes = copy.state.start_bytes;
+  // Two copies share their code, and the other half falls to this one when the old one has gone.
+  const std::uint64_t bequest_bytes = predecessor != nullptr ? copy.code_bytes() : 0;
+  copy.state.start_code_bytes = copy.code_bytes() + bequest_bytes;
+  state_.last_start_bytes = copy.state.start_bytes = copy.used_bytes() + bequest_bytes;
   last_alive_.reset();
   drops_while_alive_ = gate_->activity(0).drops;
   state_.last_used = Clock::now();

@@ -18,6 +18,7 @@ void visit_members(CopyState& copy, auto visit) {
   visit("stage", copy.stage);
   visit("since_ns", copy.since);
   visit("start_bytes", copy.start_bytes);
+  visit("start_code_bytes", copy.start_code_bytes);
   visit("peak_bytes", copy.peak_bytes);
   visit("bytes_at_leaving", copy.bytes_at_leaving);
   visit("unfinished_line", copy.unfinished_line);

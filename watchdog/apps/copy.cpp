@@ -90,6 +90,12 @@ void Copy::measure() {
   state.peak_bytes = std::max(state.peak_bytes, used_bytes());
 }
 
+std::uint64_t Copy::code_bytes() const noexcept {
+  std::uint64_t bytes = 0;
+  for (const report::Process& process : processes()) bytes += process.code_bytes;
+  return bytes;
+}
+
 pid_t Copy::first_process() const noexcept {
   for (const report::Process& process : processes()) {
     if (process.parent == state.keeper) return process.pid;

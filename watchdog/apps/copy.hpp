@@ -29,6 +29,7 @@ struct CopyState {
   Stage stage = Stage::starting;
   Clock::time_point since;  ///< When this stage began.
   std::uint64_t start_bytes = 0;
+  std::uint64_t start_code_bytes = 0;  ///< Part of that.
   std::uint64_t peak_bytes = 0;
   std::uint64_t bytes_at_leaving = 0;  ///< When it began to drain or to stop.
   std::string unfinished_line;
@@ -58,6 +59,11 @@ class Copy {
   void measure();
   [[nodiscard]] const std::vector<report::Process>& processes() const noexcept { return meter_.processes(); }
   [[nodiscard]] std::uint64_t used_bytes() const noexcept { return total_bytes(processes()); }
+  [[nodiscard]] std::uint64_t code_bytes() const noexcept;
+  /// Less whatever part of its code other programs have come to share since, which would otherwise hide its growth.
+  [[nodiscard]] std::uint64_t start_bytes() const noexcept {
+    return state.start_bytes - state.start_code_bytes + std::min(state.start_code_bytes, code_bytes());
+  }
   /// The keeper's oldest child, or 0.
   [[nodiscard]] pid_t first_process() const noexcept;
 

@@ -86,6 +86,18 @@ TEST(RouteEstimate, NamesASteadyLeakWithItsSize) {
   }
 }
 
+TEST(RouteEstimate, ANewRouteDisplacesOnesThatHaveFallenSilent) {
+  Evidence evidence;
+  RouteCounts pages;
+  for (int page = 0; page < 40; ++page) pages["GET /page" + std::to_string(page)] = 50;
+  evidence.add(1, 0, pages);
+  for (std::uint32_t sample = 0; sample < 60; ++sample) {
+    const std::uint32_t calls = 1 + sample * sample % 7;
+    evidence.add(1, static_cast<float>(calls * 200 * kibibyte), {{"GET /leak", calls}});
+  }
+  EXPECT_EQ(estimate_route(evidence).value_or(RouteEstimate{}).route, "GET /leak");
+}
+
 TEST(RouteEstimate, SeesThroughAGarbageCollector) {
   EXPECT_GE(times_named({.leak_bytes = 64 * kibibyte, .garbage_bytes = 10 * kibibyte, .nursery_bytes = 4 * mebibyte}),
             90);
