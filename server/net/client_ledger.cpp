@@ -1,5 +1,7 @@
 #include "server/net/client_ledger.hpp"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -14,11 +16,19 @@ std::uint64_t key_of(const os::IpAddress& address) noexcept {
   return key;
 }
 
+/// The kernel's number for a socket, which unlike its descriptor is never reused. 0 if it has been closed.
+std::uint64_t cookie_of(int socket) noexcept {
+  std::uint64_t cookie = 0;
+  socklen_t size = sizeof cookie;
+  ::getsockopt(socket, SOL_SOCKET, SO_COOKIE, &cookie, &size);
+  return cookie;
+}
+
 }  // namespace
 
 void ClientLedger::strike(int socket) {
   const auto entry = clients_.extract(socket);
-  const auto owner = entry ? sockets_.find(entry.mapped()) : sockets_.end();
+  const auto owner = entry ? sockets_.find(entry.mapped().client) : sockets_.end();
   if (owner == sockets_.end()) return;
   std::erase(owner->second, socket);
   if (owner->second.empty()) sockets_.erase(owner);
@@ -30,14 +40,12 @@ bool ClientLedger::admit_connection(const os::IpAddress& address, int socket, st
   const std::lock_guard lock{mutex_};
   strike(socket);
   if (const auto known = sockets_.find(key); known != sockets_.end() && known->second.size() >= limit) {
-    const auto stale = std::ranges::find_if(known->second, [key](int other) {
-      const os::IpAddress peer = os::SocketAddress::peer_of(other).ip();
-      return peer.is_unix() || key_of(peer) != key;
-    });
+    const auto stale = std::ranges::find_if(
+        known->second, [this](int other) { return cookie_of(other) != clients_.at(other).cookie; });
     if (stale == known->second.end()) return false;
     strike(*stale);
   }
-  clients_[socket] = key;
+  clients_[socket] = {key, cookie_of(socket)};
   sockets_[key].push_back(socket);
   return true;
 }

@@ -30,7 +30,11 @@ class ClientLedger {
   std::mutex mutex_;
   // Closing is not reported, so that parked connections need no record. An entry is found to be stale when its
   // descriptor is reused, or when its client reaches the limit.
-  std::unordered_map<int, std::uint64_t> clients_;
+  struct Entry {
+    std::uint64_t client;
+    std::uint64_t cookie;
+  };
+  std::unordered_map<int, Entry> clients_;
   std::unordered_map<std::uint64_t, std::vector<int>> sockets_;
   std::vector<http::Clock::time_point> spent_until_;
 };

@@ -143,10 +143,14 @@ def test_a_client_may_be_held_to_so_many_connections(serve, site):
     assert server.connect().read_reply().status == 429
     with Client(socket.create_connection(("127.0.0.1", server.port), 60, ("127.0.0.9", 0))) as other:
         assert other.get("/").status == 200
-    held.pop().close()
-    wait_until(lambda: server.stats()["connections"]["open"] == 5)
-    assert server.get("/").status == 200
     assert server.refusals()["client_connections"] == 1
+    held.pop().close()
+
+    def is_admitted():
+        with contextlib.suppress(ConnectionError):
+            return server.get("/").status == 200
+
+    wait_until(is_admitted, "the closed connection's place to be free")
 
 
 def test_a_client_may_be_held_to_a_rate(serve, site):
