@@ -6,6 +6,7 @@
 
 #include "alloc/profile.hpp"
 #include "config/units.hpp"
+#include "log/log.hpp"
 #include "server/app/dispatcher.hpp"
 #include "server/daemon/main.hpp"
 
@@ -24,11 +25,32 @@ std::string clean_prefix(std::string_view prefix) {
   return std::string{prefix};
 }
 
+/// A route for a named host is tried before any other, so the folder is repeated for the hosts that would hide it.
+void add_folder(config::Route folder, std::vector<config::Route>& routes) {
+  std::vector<std::string> hosts;
+  bool is_merged = false;
+  for (config::Route& route : routes) {
+    if (route.path != folder.path) {
+      if (http::is_within(folder.path, route.path)) hosts.insert(hosts.end(), route.hosts.begin(), route.hosts.end());
+      continue;
+    }
+    is_merged = is_merged || route.hosts.empty();
+    if (!route.files && (route.proxy || !route.app.empty())) {
+      route.files = folder.files;
+    } else if (route.hosts.empty()) {
+      log::warning("the app's folder {} is not served, because another route has {}", folder.files->root, folder.path);
+    }
+  }
+  if (!is_merged) routes.push_back(folder);
+  folder.hosts = std::move(hosts);
+  if (!folder.hosts.empty()) routes.push_back(std::move(folder));
+}
+
 void check_folders(const detail::Application& application, const config::Settings& settings) {
   config::check_against_disk(settings);
   const std::string working_folder = std::filesystem::current_path();
   for (const config::Route& folder : application.folders) {
-    if (!detail::is_under(std::filesystem::canonical(folder.files->root).native(), working_folder)) continue;
+    if (!http::is_within(working_folder, std::filesystem::canonical(folder.files->root).native())) continue;
     throw config::Error{
         fmt::format("the folder {} contains the app's working folder, so it would publish its data. Serve a subfolder.",
                     folder.files->root)};
@@ -129,7 +151,7 @@ int App::run(int argc, char** argv) {
   hosted.program.has_own_routes = true;
   hosted.start = [&](config::Settings& settings, const std::optional<std::string>& state) {
     application.start(state);
-    settings.routes.insert(settings.routes.end(), application.folders.begin(), application.folders.end());
+    for (const config::Route& folder : application.folders) add_folder(folder, settings.routes);
     // On a restart a folder that has gone missing must not take the routes down with it.
     if (!state && !application.folders.empty()) check_folders(application, settings);
     if (settings.heap_profile) alloc::start_profile();

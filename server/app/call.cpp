@@ -14,10 +14,6 @@ void Next::operator()() {
 
 namespace detail {
 
-std::string error_page(int status, std::string_view explanation) {
-  return fmt::format("{} {}\n{}{}", status, http::reason_phrase(status), explanation, explanation.empty() ? "" : "\n");
-}
-
 void Call::run() noexcept {
   const AppScope scope{endpoint(), 1};
   Scratch own;
@@ -40,7 +36,7 @@ void Call::run() noexcept {
 void Call::proceed() {
   while (next_layer_ < application.layers.size()) {
     const Application::Layer& layer = application.layers[next_layer_++];
-    if (!is_under(layer.prefix, request.path)) continue;
+    if (!http::is_within(request.path, layer.prefix)) continue;
     Next next{*this};
     return layer.middleware(app_request_, app_response_, next);
   }
@@ -82,7 +78,7 @@ void Call::answer_with_error(int code, std::string_view explanation) {
     fields.remove(name);
   }
   app_response_.status(code).header("X-Content-Type-Options", "nosniff");
-  app_response_.text(error_page(code, explanation));
+  app_response_.text(http::error_page(code, explanation));
 }
 
 void Call::check_loadable(std::uint64_t bytes) const {

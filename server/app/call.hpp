@@ -14,9 +14,6 @@
 
 namespace headroom::detail {
 
-/// The status, its name, and the explanation on a line of its own.
-[[nodiscard]] std::string error_page(int status, std::string_view explanation);
-
 /// Where a request came from. Finding the address costs a system call, so on a worker that waits until it is asked for.
 struct Origin {
   [[nodiscard]] os::IpAddress find_address() const;

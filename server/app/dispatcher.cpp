@@ -240,12 +240,13 @@ class PooledCall final : public http::Operation {
 bool Dispatcher::site_may_answer(const http::Request& request) const noexcept {
   return std::ranges::any_of(settings.routes, [&](const config::Route& route) {
     const bool takes_any_method = !route.app.empty() || route.proxy;
-    return is_under(route.path, request.path) && (takes_any_method || request.is_get_or_head());
+    return http::is_within(request.path, route.path) && (takes_any_method || request.is_get_or_head());
   });
 }
 
 bool Dispatcher::has_middleware_for(std::string_view path) const noexcept {
-  return std::ranges::any_of(application.layers, [&](const auto& layer) { return is_under(layer.prefix, path); });
+  return std::ranges::any_of(application.layers,
+                             [&](const auto& layer) { return http::is_within(path, layer.prefix); });
 }
 
 void Dispatcher::handle(Exchange& exchange) {

@@ -68,10 +68,6 @@ bool is_too_deep(std::string_view text) noexcept {
   return depth > depth_max;
 }
 
-std::string member_path(std::string_view parent, std::string_view key) {
-  return fmt::format("{}{}{}", parent, parent.empty() ? "" : ".", key);
-}
-
 /// "type must be number, but is string" does not say where. It is the string that, when swapped for a value that no
 /// text can hold, gives the same complaint about that.
 struct Probe {
@@ -91,12 +87,13 @@ struct Probe {
     return matches;
   }
 
-  [[nodiscard]] std::optional<std::string> locate(json& place, const std::string& path) {
-    if (is_culprit(place)) return path;
+  /// The path from `place` on, which is written only on the way back: most of the walk finds nothing.
+  [[nodiscard]] std::optional<std::string> locate(json& place) {
+    if (is_culprit(place)) return "";
     if (!place.is_structured()) return std::nullopt;
     for (const auto& [key, child] : place.items()) {
-      auto found = locate(child, place.is_array() ? fmt::format("{}[{}]", path, key) : member_path(path, key));
-      if (found || trials_left == 0) return found;
+      if (const auto rest = locate(child)) return (place.is_array() ? '[' + key + ']' : '.' + key) + *rest;
+      if (trials_left == 0) break;
     }
     return std::nullopt;
   }
@@ -159,7 +156,7 @@ JsonValue JsonValue::parse(std::string_view text) {
 }
 
 JsonValue JsonValue::operator[](std::string_view key) const {
-  std::string path = member_path(path_, key);
+  std::string path = fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", key);
   if (!*this) return {nullptr, std::move(path)};
   if (!value_->is_object()) reject("must be an object");
   const auto member = value_->find(key);
@@ -194,8 +191,9 @@ void JsonValue::reject_conversion(const json::exception& error, void (*convert)(
   json trial = *value_;
   const std::string_view explanation = explanation_of(error);
   Probe probe{.document = trial, .convert = convert, .explanation = explanation};
-  JsonValue{value_, probe.locate(trial, path_).value_or(path_)}.reject(
-      fmt::format("is not as expected: {}", explanation));
+  std::string path = path_ + probe.locate(trial).value_or("");
+  if (path_.empty() && path.starts_with('.')) path.erase(0, 1);
+  JsonValue{value_, std::move(path)}.reject(fmt::format("is not as expected: {}", explanation));
 }
 
 JsonValue Request::json() const {

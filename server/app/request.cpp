@@ -23,7 +23,6 @@ std::optional<std::string> find_cookie(std::string_view cookies, std::string_vie
 
 std::optional<std::string> join_fields(const http::Request& request, std::string_view name) {
   if (http::equal_ignoring_case(name, "Host")) return std::string{request.authority};
-  // HTTP/2 clients send each cookie as a field of its own.
   const std::string_view separator = http::equal_ignoring_case(name, "Cookie") ? "; " : ", ";
   std::optional<std::string> joined;
   for (const http::Field& field : request.fields) {

@@ -48,10 +48,4 @@ class Router {
   std::vector<std::unique_ptr<Endpoint>> endpoints_;
 };
 
-/// Whether `path` is `prefix` or lies below it. A prefix has no final slash, unless it is "/".
-[[nodiscard]] inline bool is_under(std::string_view prefix, std::string_view path) noexcept {
-  return prefix.size() == 1 ||
-         (path.starts_with(prefix) && (path.size() == prefix.size() || path[prefix.size()] == '/'));
-}
-
 }  // namespace headroom::detail

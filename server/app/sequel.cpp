@@ -71,7 +71,8 @@ void Attendant::perform(Sequel::Step step, http::Task& client) noexcept {
 
 void Attendant::release() noexcept {
   is_released_ = true;
-  if (!errand_ || errand_->cancel()) {
+  // A message that has arrived whole is still shown to the app.
+  if (step_ != &Sequel::deliver && (!errand_ || errand_->cancel())) {
     errand_.reset();
     step_ = nullptr;
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "alloc/loans.hpp"
 #include "server/app/call.hpp"
 #include "server/app/scopes.hpp"
 #include "server/http/service.hpp"
@@ -18,6 +19,7 @@ using http::Piece;
 class ProducedBody final : public http::Body, http::Task {
  public:
   explicit ProducedBody(SequelPointer sequel) : attendant_{Attendant::make(std::move(sequel))} {}
+  ~ProducedBody() override { lend(0); }
 
   [[nodiscard]] Piece peek(http::Task& consumer) override {
     consumer_.set(consumer);
@@ -39,7 +41,7 @@ class ProducedBody final : public http::Body, http::Task {
     attendant_.reset();
   }
 
-  [[nodiscard]] std::size_t held_bytes() const noexcept override { return sizeof *this + rest_.size(); }
+  [[nodiscard]] std::size_t held_bytes() const noexcept override { return sizeof *this + lent_bytes_; }
 
  private:
   enum class State : std::uint8_t { flowing, ended, failed };
@@ -54,8 +56,13 @@ class ProducedBody final : public http::Body, http::Task {
       return;
     }
     rest_ = sequel.chunk;
+    lend(static_cast<std::int64_t>(sequel.chunk.capacity()));
     if (!sequel.has_more) state_ = State::ended;
     if (rest_.empty() && sequel.has_more) set_timeout(http::Scheduler::tick);
+  }
+
+  void lend(std::int64_t bytes) noexcept {
+    if (bytes != lent_bytes_) alloc::lend_to_clients(bytes - std::exchange(lent_bytes_, bytes));
   }
 
   void run() override { consumer_.wake(); }
@@ -65,6 +72,7 @@ class ProducedBody final : public http::Body, http::Task {
   Attendant::Pointer attendant_;
   http::Waker consumer_;
   std::string_view rest_;
+  std::int64_t lent_bytes_ = 0;
   std::string last_chunk_;
   State state_ = State::flowing;
   bool has_asked_ = false;

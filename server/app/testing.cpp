@@ -91,7 +91,7 @@ TestReply TestClient::request(std::string_view method, std::string_view target, 
   TestReply reply;
   const auto refuse = [&](int status, std::string_view explanation) {
     reply.status = status;
-    reply.body = detail::error_page(status, explanation);
+    reply.body = http::error_page(status, explanation);
     return reply;
   };
   if (const std::string_view fault = request.split_target(); !fault.empty()) return refuse(400, fault);

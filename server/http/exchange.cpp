@@ -3,8 +3,6 @@
 #include <cstring>
 #include <new>
 
-#include <fmt/core.h>
-
 #include "log/log.hpp"
 #include "server/http/service.hpp"
 
@@ -200,8 +198,7 @@ void Exchange::respond_with_error(int status, std::string_view explanation, Fiel
     const alloc::ReserveScope reserve;
     const alloc::AccountScope account{alloc::Account::connections};
     // Made first, since the explanation may point into what clear() frees.
-    std::string page = fmt::format("{} {}\n", status, reason_phrase(status));
-    if (!explanation.empty()) page.append(explanation) += '\n';
+    std::string page = error_page(status, explanation);
     response.clear();
     response.status = status;
     response.fields.add_lines("Content-Type: text/plain; charset=utf-8\r\nX-Content-Type-Options: nosniff\r\n");

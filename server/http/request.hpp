@@ -56,6 +56,11 @@ struct Request {
 /// Appends the decoded text. A '%' without two hex digits stands for itself, as it does in browsers.
 void percent_decode(std::string_view text, std::string& out);
 
+/// Whether `path` is `folder` or lies below it. A folder has no final slash, unless it is "/".
+[[nodiscard]] inline bool is_within(std::string_view path, std::string_view folder) noexcept {
+  return folder == "/" || (path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/'));
+}
+
 /// Makes a decoded path fit for a Location field.
 [[nodiscard]] std::string percent_encode_path(std::string_view path);
 

@@ -66,6 +66,12 @@ std::string_view reason_phrase(int status) noexcept {
   return {phrase.data(), phrase.size()};
 }
 
+std::string error_page(int status, std::string_view explanation) {
+  std::string page = std::to_string(status).append(" ").append(reason_phrase(status)) += '\n';
+  if (!explanation.empty()) page.append(explanation) += '\n';
+  return page;
+}
+
 std::string format_date(std::time_t time) {
   const DateText text = write_date(time);
   return {text.begin(), text.end()};

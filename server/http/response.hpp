@@ -46,6 +46,9 @@ class Response {
 /// "Not Found"; empty for a status that has no registered name.
 [[nodiscard]] std::string_view reason_phrase(int status) noexcept;
 
+/// The status, its name, and the explanation on a line of its own.
+[[nodiscard]] std::string error_page(int status, std::string_view explanation);
+
 /// "Sun, 06 Nov 1994 08:49:37 GMT". Takes no lock and reads no time zone, so a finisher may call it.
 [[nodiscard]] std::string format_date(std::time_t time);
 

@@ -209,12 +209,9 @@ void Worker::reclaim() noexcept {
 }
 
 void Worker::stop() noexcept {
-  // Requests that have already arrived are answered.
-  while (!is_finisher() && sockets_.parked_count() > 0) {
-    const std::size_t before = sockets_.parked_count();
-    loop_->turn(0ms);
-    if (sockets_.parked_count() >= before) break;
-  }
+  // Requests that have already arrived are answered. This many passes take every event that is waiting.
+  const std::size_t passes = is_finisher() ? 0 : census_.open / SocketSet::events_per_pass + 2;
+  for (std::size_t pass = 0; pass < passes; ++pass) loop_->turn(0ms);
   is_stopping_ = true;
   for (const auto& handler : service_.all_handlers) handler->stop();
   sockets_.for_each_parked([this](const Parked& connection) { close_parked(connection.descriptor); });

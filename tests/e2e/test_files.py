@@ -77,9 +77,11 @@ def test_own_files_are_never_served_even_through_symlinks(serve, site, tmp_path)
     (site / "up").symlink_to(tmp_path)
     server = serve("--config", settings, "--access-log", site / "access.log", "--state-dir", tmp_path / "kept")
     (tmp_path / "kept/report.txt").write_text("private")
+    (site / "access.log.1").write_text("rotated")
 
     for _ in range(2):  # First from a cold cache.
-        for path in ("/headroom.toml", "/alias.txt", "/access.log", "/up/site/headroom.toml", "/up/kept/report.txt"):
+        for path in ("/headroom.toml", "/alias.txt", "/access.log", "/access.log.1",
+                     "/up/site/headroom.toml", "/up/kept/report.txt"):
             assert server.get(path).status == 404, path
         assert server.get("/up/site/index.html", GZIP).body == b"home"
 

@@ -12,6 +12,7 @@ import subprocess
 import pytest
 
 from harness import MIB, SANITIZED, Background, binary, wait_until
+from puppetry import write_config
 
 
 @pytest.fixture
@@ -57,6 +58,14 @@ def test_middleware_covers_static_folders(app):
     assert (reply.body, reply.headers["X-Seen"]) == (b"home", "yes")
     assert app.get("/private/index.html").status == 401
     assert app.get("/private/index.html", {"Cookie": "user=me"}).body == b"home"
+
+
+def test_a_folder_is_not_hidden_by_a_route_for_a_host(serve, site, tmp_path):
+    routes = [{"host": "example.org", "redirect": "https://example.com"}]
+    server = serve("--config", write_config(tmp_path / "h.toml", "48M", [], routes), "--files", site,
+                   program="test-app-library")
+    assert server.get("/static/index.html", {"Host": "example.org"}).body == b"home"
+    assert server.get("/elsewhere", {"Host": "example.org"}).status == 308
 
 
 def test_a_folder_that_is_missing_or_holds_the_working_folder_is_refused(serve, tmp_path):

@@ -1,12 +1,16 @@
 """C++ replies that outlast their handlers: streams, server-sent events and WebSockets."""
 
 import asyncio
+import contextlib
 import os
 import struct
+import time
 
 import pytest
 import websockets
+from h2.settings import SettingCodes
 
+import h2client
 from harness import MIB, SANITIZED, trusting_context, wait_until
 
 UPGRADE = {
@@ -170,3 +174,31 @@ def test_each_fault_closes_a_websocket_with_its_code(app):
             assert client.file.read() == closing(code), sent
     assert app.get("/socket").status == 426
     assert app.get("/socket", {**UPGRADE, "Origin": "https://elsewhere.example"}).status == 403
+
+
+def test_a_message_is_delivered_though_its_sender_leaves_before_its_turn(serve, tmp_path):
+    app = serve("--gate", tmp_path / "gate", program="test-app-library")
+    with open_reply(app, "/socket", UPGRADE) as sender, app.connect() as blocker:
+        blocker.send(blocker.encode("POST", "/wait", b"x"))
+        wait_until(lambda: gauge(app, "waiting") == 1)
+        sender.send(frame(0x81, b"throw"))
+        sender.close()
+        wait_until(lambda: app.stats()["connections"]["open"] == 2, "the sender to be given up")
+        (tmp_path / "gate").touch()
+        app.wait_for_log("broke")
+
+
+@pytest.mark.skipif(SANITIZED, reason="measures memory")
+def test_slow_readers_of_streams_are_load_and_cause_no_restart(serve, https):
+    app = serve(*https, program="test-app-library", memory="32M")
+    readers = []
+    while app.refusals()["memory"] == 0 and app.generation() == 1:
+        with contextlib.suppress(OSError):
+            readers.append(reader := h2client.Connection(app.tls_port))
+            reader.protocol.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 1})
+            for _ in range(100):
+                reader.open("GET", "/stream?chunks=100")
+            reader.flush()
+        time.sleep(0.1)
+        assert len(readers) < 300
+    assert app.generation() == 1

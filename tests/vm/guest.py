@@ -97,6 +97,7 @@ def install():
     shell("dpkg -i /opt/check/first.deb")
     assert request("GET", "/").body == (SITE / "index.html").read_bytes()
     assert os.stat(f"/proc/{main_pid()}").st_uid != 0
+    assert "openat2" not in shell("journalctl --sync; journalctl -u headroom")
     assert "free" in shell("headroom room")
     assert shell("systemd-analyze verify --man=no headroom.service headroom.socket") == ""
     total = re.search(r"MemTotal: +(\d+)", pathlib.Path("/proc/meminfo").read_text())[1]

@@ -88,7 +88,8 @@ struct Message {
 struct WebSocketOptions {
   /// The next message is not read until this has returned. An exception is logged, and closes the socket with 1011.
   std::function<void(const WebSocket&, const Message&)> on_message{};
-  /// Runs once, with the close code, which is 1006 if the client just vanished. A restart does not wait for it.
+  /// Runs once, with the close code, which is 1006 if the client just vanished, perhaps with messages still unread. A
+  /// restart does not wait for it.
   std::function<void(const WebSocket&, std::uint16_t code)> on_close{};
   /// The subprotocol to agree to, if the client offers it.
   std::string protocol{};

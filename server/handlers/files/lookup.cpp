@@ -5,6 +5,7 @@
 #include <linux/openat2.h>
 #include <sys/statfs.h>
 
+#include <atomic>
 #include <climits>
 #include <cstring>
 #include <set>
@@ -14,6 +15,7 @@
 #include "server/handlers/files/listing.hpp"
 #include "server/handlers/files/media_type.hpp"
 #include "server/handlers/gzip.hpp"
+#include "server/http/request.hpp"
 
 namespace headroom::handlers::files {
 namespace {
@@ -32,8 +34,11 @@ bool means_absent(int error) noexcept {
   return error == ENOENT || error == ENOTDIR || error == ENAMETOOLONG || error == ELOOP || error == ENXIO;
 }
 
-bool is_within(std::string_view path, std::string_view folder) noexcept {
-  return path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/');
+/// With the copies that rotating a log leaves: access.log.1, access.log-20270102.gz.
+bool is_private(std::string_view path, std::string_view secret) noexcept {
+  const std::string_view rest = path.substr(std::min(path.size(), secret.size()));
+  const bool is_numbered = rest.size() > 1 && (rest[0] == '.' || rest[0] == '-') && rest[1] >= '0' && rest[1] <= '9';
+  return is_numbered ? path.starts_with(secret) : http::is_within(path, secret);
 }
 
 /// Says once, for all workers, that a root has gone, and once that it is back. `error` is 0 if it is there.
@@ -46,6 +51,13 @@ void note_root(const std::string& path, int error) {
   } else if (gone.insert(path).second) {
     log::warning("cannot open the folder {}: {}; its files are not found until it is back", path, std::strerror(error));
   }
+}
+
+void warn_of_blocked_openat2() noexcept {
+  if (static std::atomic_flag has_warned; !has_warned.test_and_set()) {
+    log::warning("a sandbox blocks openat2, so files cost five times the CPU; under systemd, unset RestrictSUIDSGID");
+  }
+  errno = ENOSYS;
 }
 
 class Lookup {
@@ -194,7 +206,7 @@ class Lookup {
     const bool is_forbidden = !descriptor && (errno == EACCES || errno == EPERM);
     if (!descriptor && errno == ENOENT && may_wait() == MayWait::yes) learn_listing_above(path, root_->path);
     if (descriptor && (meets_symlink || may_wait() == MayWait::yes)) path = real_path_of(descriptor);
-    if (std::ranges::any_of(root_->private_paths, [&](const auto& secret) { return is_within(path, secret); })) {
+    if (std::ranges::any_of(root_->private_paths, [&](const auto& secret) { return is_private(path, secret); })) {
       return {};
     }
     struct stat status {};
@@ -243,10 +255,13 @@ class Lookup {
   }
 
   [[nodiscard]] os::Descriptor open_at_once(const std::string& path, int flags, std::uint64_t resolve) const {
-    if (resolve != RESOLVE_NO_SYMLINKS) return open_resolving(path, flags, RESOLVE_CACHED);
     // tmpfs does not remember missing names, but neither does it wait.
-    os::Descriptor opened = open_resolving(path, flags, root_->is_in_memory ? resolve : resolve | RESOLVE_CACHED);
-    if (!opened && errno == EAGAIN) errno = is_known_absent(path, root_->path, *watches_) ? ENOENT : EAGAIN;
+    const bool is_below_root = resolve == RESOLVE_NO_SYMLINKS;
+    os::Descriptor opened =
+        open_resolving(path, flags, is_below_root && root_->is_in_memory ? resolve : resolve | RESOLVE_CACHED);
+    if (!opened && errno == ENOSYS) warn_of_blocked_openat2();
+    if (!opened && errno == EAGAIN && is_below_root)
+      errno = is_known_absent(path, root_->path, *watches_) ? ENOENT : EAGAIN;
     return opened;
   }
 
@@ -295,7 +310,7 @@ Found look_up_patiently(const Query& query, std::shared_ptr<const Root> root) {
 
 bool is_hidden(std::string_view path) noexcept {
   for (std::size_t dot = path.find("/."); dot != std::string_view::npos; dot = path.find("/.", dot + 1)) {
-    if (!is_within(path.substr(dot), "/.well-known")) return true;
+    if (!http::is_within(path.substr(dot), "/.well-known")) return true;
   }
   return false;
 }

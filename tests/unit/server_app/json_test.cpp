@@ -83,6 +83,8 @@ TEST(Json, ComplaintsNameTheFieldInsideAStruct) {
   EXPECT_EQ(complaint(R"({"buyer": "a", "items": [{"name": "b", "price": 1}, {"name": "c", "price": "2"}]})", order),
             "The JSON field \"items[1].price\" is not as expected: type must be number, but is string.");
   EXPECT_EQ(complaint(R"({"items": []})", order), "The JSON is not as expected: key 'buyer' not found.");
+  const nlohmann::json vast{{std::string(1 << 20, 'k'), std::vector<int>(200'000)}};
+  EXPECT_EQ(complaint(vast.dump(), order), "The JSON is not as expected: key 'buyer' not found.");
 }
 
 TEST(Json, IsDestroyedWithoutMemoryAtAnyDepth) {
