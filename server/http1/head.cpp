@@ -108,6 +108,10 @@ class ViewParser final : public beast::http::basic_parser<IsRequest> {
   void on_chunk_header_impl(std::uint64_t /*size*/, Text /*extensions*/, error_code& /*error*/) override {}
   std::size_t on_chunk_body_impl(std::uint64_t /*rest*/, Text /*body*/, error_code& /*error*/) override { return 0; }
   void on_finish_impl(error_code& /*error*/) override {}
+  // Later versions of Beast require this, and 1.81 has nothing for it to override.
+  // NOLINTNEXTLINE(modernize-use-override)
+  virtual void on_trailer_field_impl(beast::http::field /*known*/, Text /*name*/, Text /*value*/,
+                                     error_code& /*error*/) final {}
 
   std::string_view text_;
   std::vector<http::Field>& fields_;
