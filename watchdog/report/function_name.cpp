@@ -70,6 +70,16 @@ std::string demangle(const char* mangled) {
   return text ? text.get() : mangled;
 }
 
+/// clang's "main::$_0" becomes g++'s "main::{lambda()#0}".
+std::string spell_out_lambdas(std::string name) {
+  constexpr std::string_view mark = "::$_";
+  for (std::size_t at = 0; (at = name.find(mark, at)) != npos;) {
+    name.insert(std::min(name.find_first_not_of("0123456789", at + mark.size()), name.size()), "}");
+    name.replace(at, mark.size(), "::{lambda()#");
+  }
+  return name;
+}
+
 int nesting_change(char letter) {
   if (letter == '<' || letter == '(' || letter == '[') return 1;
   return letter == '>' || letter == ')' || letter == ']' ? -1 : 0;
@@ -116,7 +126,7 @@ std::string app_lambda_in(std::string_view name) {
 FunctionName read_function_name(const char* mangled) {
   const Author author = author_of(mangled);
   if (author == Author::allocator) return {author, {}};
-  const std::string name = demangle(mangled);
+  const std::string name = spell_out_lambdas(demangle(mangled));
   if (author != Author::app) {
     if (std::string lambda = app_lambda_in(name); !lambda.empty()) return {Author::app, std::move(lambda)};
   }

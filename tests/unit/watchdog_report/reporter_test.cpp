@@ -193,6 +193,8 @@ TEST(FunctionName, TellsWhoseCodeItIs) {
   expect("_ZNSt6vectorIiSaIiEE7reserveEm", Author::runtime, "std::vector::reserve");
   expect("_ZN8headroom3net6Worker3runEv", Author::headroom, "headroom::net::Worker::run");
   expect("_ZNSt17_Function_handlerIFviEZ4mainEUliE0_E9_M_invokeERKSt9_Any_dataOi", Author::app, "main::{lambda#2}");
+  expect("_ZZ4mainENK3$_2clEi", Author::app, "main::{lambda#2}");
+  expect("_ZNSt17_Function_handlerIFviEZ4mainE4$_12E9_M_invokeERKSt9_Any_dataOi", Author::app, "main::{lambda#12}");
 }
 
 }  // namespace
