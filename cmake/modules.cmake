@@ -4,6 +4,10 @@ function(headroom_compile_options target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
   target_compile_definitions(${target} PRIVATE HEADROOM_VERSION="${PROJECT_VERSION}")
+  if(CMAKE_SIZEOF_VOID_P EQUAL 4)
+    # Or files and spilled bodies would end at 2 GiB.
+    target_compile_definitions(${target} PRIVATE _FILE_OFFSET_BITS=64)
+  endif()
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers
     -ffunction-sections -fdata-sections $<$<BOOL:${HEADROOM_WARNINGS_AS_ERRORS}>:-Werror>)
   if(HEADROOM_LTO)

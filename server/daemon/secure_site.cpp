@@ -54,6 +54,11 @@ std::string ascii_only(std::string text) {
   return text;
 }
 
+std::size_t handshake_margin_bytes(const config::Settings& settings) noexcept {
+  // The cap covers children too, so it can be more than a 32-bit process could address.
+  return std::min<std::uint64_t>(settings.memory_bytes / 8, PTRDIFF_MAX);
+}
+
 }  // namespace
 
 struct SecureSite::State {
@@ -81,7 +86,7 @@ struct SecureSite::State {
   tls::Context context;
   tls::Certificates given;
   tls::Renewal renewal;
-  tls::Acceptor acceptor{context, settings.memory_bytes / 8, std::bind_front(&State::serve, this)};
+  tls::Acceptor acceptor{context, handshake_margin_bytes(settings), std::bind_front(&State::serve, this)};
 };
 
 void SecureSite::check(const config::Settings& settings) {

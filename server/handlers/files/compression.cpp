@@ -44,7 +44,7 @@ struct Compression::Work {
     std::string& out = output.emplace_back();
     std::array<char, 16 * config::kibibyte> buffer;
     for (const auto end = std::min(read_bytes + slice_bytes, file_bytes); read_bytes < end && !has_failed;) {
-      const std::span input = std::span{buffer}.first(std::min(buffer.size(), end - read_bytes));
+      const std::span input = std::span{buffer}.first(std::min<std::uint64_t>(buffer.size(), end - read_bytes));
       has_failed = !file->read(input, read_bytes, MayWait::yes);
       read_bytes += input.size();
       deflater->compress({input.data(), input.size()}, is_complete() ? Deflater::Flush::finish : Deflater::Flush::no,
@@ -80,13 +80,14 @@ bool Compression::advance() {
   }
   if (!work_) work_ = std::make_shared<Work>(Work{.file = found_.file});
   if (work_->has_failed) return true;
-  if (work_->output_bytes > std::min(store.content_max_bytes(), found_.version.bytes)) {
+  if (work_->output_bytes > std::min<std::uint64_t>(store.content_max_bytes(), found_.version.bytes)) {
     store.keep(found_.gzip_key, found_.version, std::make_shared<std::string>());  // So that nobody tries again.
     return true;
   }
   if (work_->is_complete()) return finish() || !wait_for_room();
   const std::size_t state_bytes = work_->deflater ? 0 : effort_for(found_.version.bytes).state_bytes();
-  if (!can_spare(state_bytes + 2 * std::min(slice_bytes, found_.version.bytes))) return !wait_for_room();
+  const std::size_t input_bytes = std::min<std::uint64_t>(slice_bytes, found_.version.bytes);
+  if (!can_spare(state_bytes + 2 * input_bytes)) return !wait_for_room();
   job_.emplace(gzip_pool(), **place_, [work = work_] { work->compress_slice(); });
   return false;
 }

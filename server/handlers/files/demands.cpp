@@ -19,8 +19,8 @@ bool lists_etag(std::string_view list, std::string_view etag, Comparison compari
   return false;
 }
 
-/// The three forms of RFC 9110 5.6.7.
-std::optional<std::time_t> parse_date(std::string_view text) noexcept {
+/// The three forms of RFC 9110 5.6.7, in seconds. A 32-bit time_t would not hold every date that a client may send.
+std::optional<std::int64_t> parse_date(std::string_view text) noexcept {
   std::array<char, 40> terminated{};
   text.copy(terminated.data(), terminated.size() - 1);
   for (const char* format : {"%a, %d %b %Y %T GMT", "%a, %d-%b-%y %T GMT", "%a %b %d %T %Y"}) {
@@ -37,7 +37,7 @@ std::optional<std::time_t> parse_date(std::string_view text) noexcept {
 std::optional<bool> is_modified_since(std::string_view date, const Validators& current) noexcept {
   if (date.empty()) return std::nullopt;
   if (date == current.modified_text) return false;
-  const std::optional<std::time_t> since = parse_date(date);
+  const std::optional<std::int64_t> since = parse_date(date);
   return since ? std::optional{current.modified > *since} : std::nullopt;
 }
 

@@ -34,7 +34,7 @@ class FileBody final : public http::Body {
   Part part_{};  ///< What is left of the present one.
   std::vector<Part> later_parts_;
   std::size_t next_part_ = 0;
-  std::uint64_t warm_bytes_ = 0;  ///< At the front of `part_.range`.
+  std::size_t warm_bytes_ = 0;  ///< At the front of `part_.range`.
   http::Clock::time_point warm_until_;
   std::optional<net::Job> warming_;
 };

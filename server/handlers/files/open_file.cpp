@@ -31,6 +31,8 @@ net::Pool& disk_pool() {
 }
 
 os::Descriptor open_resolving(const std::string& path, int flags, std::uint64_t resolve) noexcept {
+  // Unlike open(), the bare call refuses files over 2 GiB on a 32-bit kernel unless it is told otherwise.
+  if ((flags & O_PATH) == 0) flags |= O_LARGEFILE;
   const open_how how{.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC), .resolve = resolve};
   return os::Descriptor{static_cast<int>(::syscall(SYS_openat2, AT_FDCWD, path.c_str(), &how, sizeof how))};
 }

@@ -27,7 +27,8 @@ Store& Store::instance() {
 }
 
 Store::Store(std::uint64_t cap_bytes) noexcept
-    : limit_bytes_{std::min(cap_bytes / 2, store_max_bytes)}, margin_bytes_{limit_bytes_ / 4} {}
+    : limit_bytes_{static_cast<std::size_t>(std::min(cap_bytes / 2, store_max_bytes))},
+      margin_bytes_{limit_bytes_ / 4} {}
 
 Content Store::find(Key key, const Version& version) noexcept {
   const std::lock_guard lock{mutex_};

@@ -121,7 +121,8 @@ bool Spool::claim_disk(std::uint64_t file_bytes) {
 
   struct statfs disk {};
   if (::statfs(settings_.state_dir.c_str(), &disk) != 0) return cannot_spill(settings_, ::strerrordesc_np(errno));
-  if (disk.f_type == TMPFS_MAGIC || disk.f_type == RAMFS_MAGIC) return cannot_spill(settings_, "it is held in RAM");
+  const auto type = static_cast<std::uint32_t>(disk.f_type);
+  if (type == TMPFS_MAGIC || type == RAMFS_MAGIC) return cannot_spill(settings_, "it is held in RAM");
   const std::uint64_t block_bytes = disk.f_bsize;
   if (disk.f_bavail * block_bytes < std::min(disk_kept_free_bytes, disk.f_blocks * block_bytes / 20)) {
     return cannot_spill(settings_, "its disk is nearly full");

@@ -76,7 +76,7 @@ class Budget : public testing::Test {
 };
 
 TEST_F(Budget, ResidentMemoryStaysUnderTheCapWhateverTheSizes) {
-  for (const std::size_t largest : {64UL, 1000UL, 20'000UL, 300'000UL, 3 * mebibyte}) {
+  for (const std::size_t largest : std::array<std::size_t, 5>{64, 1000, 20'000, 300'000, 3 * mebibyte}) {
     Figures full;
     {
       Hoard hoard;
