@@ -9,7 +9,7 @@
 
 namespace headroom::alloc {
 
-/// Samples every thread's allocations from now on. Does nothing in a sanitizer build, which has no jemalloc.
+/// Samples every thread's allocations from now on. Does nothing without a jemalloc that can.
 void start_profile() noexcept;
 
 /// The live samples in jeprof's format, or an empty string if the profile is off. Throws std::system_error.

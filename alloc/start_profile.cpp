@@ -3,7 +3,8 @@
 #include "alloc/jemalloc_options.hpp"
 #include "alloc/profile.hpp"
 
-#ifdef HEADROOM_COUNTING_HEAP
+// Sanitizer builds have no jemalloc, and Debian's for arm64 has no profile.
+#ifndef HEADROOM_JEMALLOC_PROFILES
 
 void headroom::alloc::start_profile() noexcept {}
 

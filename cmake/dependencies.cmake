@@ -1,6 +1,8 @@
 # Each third-party library, as a target named headroom_NAME. Resident code counts against the cap, so all but libc
 # and OpenSSL, which need their security updates, are linked statically and trimmed by the linker.
 
+include(CheckCXXSourceRuns)
+
 find_package(Threads REQUIRED)
 find_package(Boost 1.81 REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
@@ -28,6 +30,26 @@ function(headroom_dependency name)
   endif()
 endfunction()
 
+# Defines the macro `name` if `condition` holds for the value of a jemalloc control. Its header does not say how it was
+# built, and its options must be chosen before it starts.
+function(headroom_ask_jemalloc name type control condition)
+  if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR AND NOT DEFINED ${name})
+    message(FATAL_ERROR "Set CMAKE_CROSSCOMPILING_EMULATOR, or ${name} to whether \"${condition}\" holds for ${control}")
+  endif()
+  set(CMAKE_REQUIRED_INCLUDES ${HEADROOM_allocator_INCLUDE_DIR})
+  set(CMAKE_REQUIRED_LIBRARIES ${HEADROOM_allocator_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+  check_cxx_source_runs("
+    #include <jemalloc/jemalloc.h>
+    int main() {
+      ${type} value{};
+      size_t size = sizeof value;
+      return mallctl(\"${control}\", &value, &size, nullptr, 0) == 0 && ${condition} ? 0 : 1;
+    }" ${name})
+  if(${name})
+    target_compile_definitions(headroom_allocator INTERFACE ${name})
+  endif()
+endfunction()
+
 # Without aligned_alloc, Asio's memory goes through operator new and lands in the right account.
 headroom_dependency(boost COMPILE asio.cpp LINKS Boost::headers
   DEFINES BOOST_ASIO_SEPARATE_COMPILATION BOOST_ASIO_NO_DEPRECATED
@@ -42,4 +64,6 @@ if(HEADROOM_SANITIZE)
   headroom_dependency(allocator DEFINES HEADROOM_COUNTING_HEAP)
 else()
   headroom_dependency(allocator HEADER jemalloc/jemalloc.h ARCHIVES libjemalloc_pic.a jemalloc LINKS ${CMAKE_DL_LIBS})
+  headroom_ask_jemalloc(HEADROOM_JEMALLOC_PROFILES bool config.prof value)
+  headroom_ask_jemalloc(HEADROOM_JEMALLOC_HAS_LARGE_PAGES size_t arenas.page "value > 4096")
 endif()
