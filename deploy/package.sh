@@ -1,13 +1,22 @@
 #!/bin/bash
-# Makes build/package/*.deb and *.tar.gz from build/release. Run it through ./dev package.
+# Makes build/package/*.deb and *.tar.gz from build/release, or from build/arm64 if given "arm64".
+# Run it through ./dev package.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 umask 022
 
 bin=build/release/bin
-out=build/package
-version=$($bin/headroom --version | cut -d ' ' -f 2)
 architecture=$(dpkg --print-architecture)
+emulator=()
+strip="strip"
+if [[ ${1:-} == arm64 ]]; then
+  bin=build/arm64/bin
+  architecture=arm64
+  emulator=(build/arm64/qemu/usr/bin/qemu-aarch64 -L build/arm64/root)
+  strip=aarch64-linux-gnu-strip
+fi
+out=build/package
+version=$("${emulator[@]}" $bin/headroom --version | cut -d ' ' -f 2)
 maintainer=$(git log -1 --format='%an <%ae>')
 SOURCE_DATE_EPOCH=$(git log -1 --format=%ct)
 export SOURCE_DATE_EPOCH
@@ -18,13 +27,13 @@ put() { install -D -m 644 "$@"; }
 
 put_program() {
   install -D "$1" "$2"
-  strip --remove-section=.comment "$2"
+  $strip --remove-section=.comment "$2"
 }
 
 # The settings come from the binary's help, so the page cannot fall behind it.
 man_page() {
   sed -e "s/@VERSION@/$version/" -e '/@SETTINGS@/,$d' deploy/headroom.1
-  $bin/headroom --help-all | sed -nE '/^The daemon:/,$ {
+  "${emulator[@]}" $bin/headroom --help-all | sed -nE '/^The daemon:/,$ {
     /^$/d; s/-/\\-/g; s/"/\\(dq/g
     s/^([^ ].*):$/.SS \1/; s/^If /.PP\n&/
     s/^  (([^ ]+ )*[^ ]+)  +(.*)/.TP\n.B \1\n\\\&\3/; p
@@ -72,7 +81,12 @@ make_deb() {
   local depends built_using
   printf 'Source: headroom\n' >$out/debian/control
   install -D -t $tree/DEBIAN deploy/debian/{postinst,prerm,postrm}
-  depends=$(cd $out && dpkg-shlibdeps -O debian/headroom/usr/bin/headroom | sed 's/^shlibs:Depends=//')
+  if ((${#emulator[@]} > 0)); then
+    # dpkg-shlibdeps knows only installed packages. These are the versions in Debian 12.
+    depends='libc6 (>= 2.36), libssl3 (>= 3.0.0)'
+  else
+    depends=$(cd $out && dpkg-shlibdeps -O debian/headroom/usr/bin/headroom | sed 's/^shlibs:Depends=//')
+  fi
   # shellcheck disable=SC2016
   built_using=$(dpkg-query -W -f '${source:Package} (= ${source:Version})\n' "${libraries[@]}" | grep -v '^openssl' |
     sort -u | paste -s -d ,)

@@ -1,5 +1,6 @@
 """Naming the route, function or library that leaks, and showing it in the dashboard."""
 
+import os
 import pathlib
 import random
 import subprocess
@@ -64,7 +65,8 @@ def test_names_the_route_and_the_function_that_leak(serve, tmp_path):
 @pytest.fixture
 def library(tmp_path):
     path = tmp_path / "libthumbs.so"
-    subprocess.run(["cc", "-O2", "-s", "-shared", "-fPIC", "-xc", "-o", path, "-"], input=PLUGIN.encode(), check=True)
+    command = [os.environ.get("CC", "cc"), "-O2", "-s", "-shared", "-fPIC", "-xc", "-o", path, "-"]
+    subprocess.run(command, input=PLUGIN.encode(), check=True)
     return path
 
 
