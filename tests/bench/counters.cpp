@@ -23,7 +23,7 @@ struct alignas(64) Shard {
 void measure(const char* name, unsigned threads, const auto& count) {
   std::vector<double> costs_ns;
   for (int round = 0; round < rounds; ++round) {
-    std::barrier start{threads};
+    std::barrier start{static_cast<std::ptrdiff_t>(threads)};
     const auto began = std::chrono::steady_clock::now();
     {
       std::vector<std::jthread> crew;
