@@ -39,7 +39,9 @@ bool is_in_transition(const Tenant& app) noexcept {
 bool restart_would_satisfy_refusal(const Sample& now) noexcept {
   const auto wanted = static_cast<std::int64_t>(now.refused_bytes);
   const auto growth = static_cast<std::int64_t>(now.daemon.growth_bytes());
-  return wanted > std::max<std::int64_t>(now.free_bytes, 0) && wanted <= now.free_bytes + growth &&
+  const auto crowd = static_cast<std::int64_t>(now.load_bytes - now.finisher_bytes);
+  const bool is_crowds_doing = crowd >= growth && wanted <= now.free_bytes + crowd;
+  return wanted > std::max<std::int64_t>(now.free_bytes, 0) && wanted <= now.free_bytes + growth && !is_crowds_doing &&
          now.daemon.growth_bytes() >= growth_min_bytes;
 }
 

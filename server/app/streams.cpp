@@ -56,7 +56,7 @@ class ProducedBody final : public http::Body, http::Task {
       return;
     }
     rest_ = sequel.chunk;
-    lend(static_cast<std::int64_t>(sequel.chunk.capacity()));
+    lend(alloc::loan_bytes_of(sequel.chunk));
     if (!sequel.has_more) state_ = State::ended;
     if (rest_.empty() && sequel.has_more) set_timeout(http::Scheduler::tick);
   }

@@ -10,11 +10,8 @@
 namespace headroom::http {
 namespace {
 
-/// A smaller reply fits in any socket's buffer, so it is not worth a write to a shared counter.
-constexpr std::size_t loan_min_bytes = 4096;
-
 void note_loan(const std::string& bytes, int sign) noexcept {
-  if (bytes.size() >= loan_min_bytes) alloc::lend_to_clients(sign * static_cast<std::int64_t>(bytes.capacity()));
+  if (const std::int64_t loan = alloc::loan_bytes_of(bytes); loan > 0) alloc::lend_to_clients(sign * loan);
 }
 
 }  // namespace
@@ -45,7 +42,7 @@ void MemoryBody::clear() noexcept {
   owner_.reset();
   note_loan(owned_, -1);
   // The buffer may be in the app's account, which a later finisher will not have.
-  if (!owned_.empty()) std::string{}.swap(owned_);
+  if (owned_.capacity() > std::string{}.capacity()) std::string{}.swap(owned_);
 }
 
 void MemoryBody::abandon_owner() noexcept {

@@ -72,6 +72,12 @@ TEST(Policy, ARefusalRestartsOnlyIfAFreshStartCouldSatisfyIt) {
   EXPECT_EQ(decide(now, {Tried::reclaiming}).kind, rest);
 }
 
+TEST(Policy, ARefusalThatACrowdHasCausedShedsIt) {
+  Sample now = with(4, 20);
+  now.refused_bytes = now.free_bytes + mebibyte;
+  EXPECT_EQ(decide(now, {Tried::reclaiming}).kind, shed);
+}
+
 TEST(Policy, AFreshStartPastTheThresholdIsReportedOnceAndNotRestarted) {
   Sample now = with(0, 0);
   now.min_free_bytes = 26 * mebibyte;
