@@ -29,8 +29,12 @@ constexpr auto thread_linger = 500ms;
 std::atomic<Outlet*> newest{nullptr};
 std::atomic<std::uint64_t> dropped{0};
 
+std::uint64_t count_of(std::string_view lines) noexcept {
+  return std::ranges::count(lines, '\n');
+}
+
 void count_dropped(std::string_view lines) noexcept {
-  dropped += std::ranges::count(lines, '\n');
+  dropped += count_of(lines);
 }
 
 /// A pipe keeps a write whole only up to PIPE_BUF, and finishers write to the same one.
@@ -70,8 +74,10 @@ void Outlet::run() noexcept {
     shared_.hurry = false;
     lines.swap(shared_.queued);
     shared_.writing_since = Clock::now();
+    shared_.lines_in_hand = count_of(lines);
     lock.unlock();
     deliver(lines);
+    shared_.lines_in_hand = 0;
     lines.clear();
     lock.lock();
     shared_.writing_since = Clock::time_point::max();
@@ -88,6 +94,7 @@ void Outlet::deliver(std::string_view lines) noexcept {
     const std::string_view part = is_file ? lines : first_lines_for_pipe(lines);
     const ssize_t count = ::write(descriptor_, part.data(), part.size());
     if (count >= 0) {
+      if (!is_file) shared_.lines_in_hand -= count_of(lines.substr(0, count));
       lines.remove_prefix(count);
     } else if (errno == EAGAIN) {
       pollfd writable{.fd = descriptor_, .events = POLLOUT};
@@ -120,6 +127,15 @@ void Outlet::flush_all() noexcept {
 void Outlet::reset_all_after_fork() noexcept {
   // Another thread may have held the mutex at the fork, so the old state is overwritten and not destroyed.
   for (Outlet* outlet = newest; outlet != nullptr; outlet = outlet->next_) std::construct_at(&outlet->shared_);
+}
+
+std::uint64_t Outlet::unwritten_lines() noexcept {
+  std::uint64_t count = 0;
+  for (Outlet* outlet = newest; outlet != nullptr; outlet = outlet->next_) {
+    const std::lock_guard lock{outlet->shared_.mutex};
+    count += count_of(outlet->shared_.queued) + outlet->shared_.lines_in_hand;
+  }
+  return count;
 }
 
 std::uint64_t Outlet::dropped_lines() noexcept {

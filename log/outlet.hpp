@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -27,6 +28,8 @@ class Outlet {
   /// In a forked child, which has neither the writers' threads nor any claim to the queued lines.
   static void reset_all_after_fork() noexcept;
   [[nodiscard]] static std::uint64_t dropped_lines() noexcept;
+  /// Those that an exec would drop as well.
+  [[nodiscard]] static std::uint64_t unwritten_lines() noexcept;
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -35,6 +38,7 @@ class Outlet {
     std::mutex mutex;
     std::condition_variable changed;
     std::string queued;
+    std::atomic<std::uint64_t> lines_in_hand{0};  ///< Taken by the thread, and not yet written.
     bool has_thread = false;
     bool hurry = false;
     Clock::time_point writing_since = Clock::time_point::max();

@@ -136,7 +136,7 @@ void Daemon::hand_over(const Successor& successor, Record next, const std::strin
     next.parked = std::move(standstill.parked);
     std::fflush(nullptr);
     log::Outlet::flush_all();
-    next.dropped_log_lines += log::Outlet::dropped_lines();
+    next.dropped_log_lines += log::Outlet::dropped_lines() + log::Outlet::unwritten_lines();
 
     Signals::set_blocked(true);
     std::optional<PendingFinisher> finisher;

@@ -271,7 +271,7 @@ def test_a_stuck_log_stops_neither_service_nor_restarts(serve, site):
         with server.connect() as client:
             assert all(client.get("/?" + "x" * 1000).body == b"home" for _ in range(500))
         server.restart()
-    assert server.stats()["dropped_log_lines"] > 500
+    assert server.stats()["dropped_log_lines"] > 1400  # All but what the pipe holds.
     assert server.stop() == 0
 
 
