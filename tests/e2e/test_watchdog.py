@@ -89,7 +89,10 @@ def test_slow_readers_of_an_apps_replies_are_load_and_cause_no_restart(serve):
     readers = [server.connect() for _ in range(100)]
     for reader in readers:
         reader.send(Client.encode("GET", f"/big?bytes={MIB}"))
-    wait_until(lambda: server.stats()["requests"]["total"] == len(readers))
+    for reader in readers:
+        with contextlib.suppress(ConnectionError):
+            assert reader.read_head().status in (200, 503)
+    assert server.refusals()["memory"] > 0
     assert server.generation() == 1
 
 
