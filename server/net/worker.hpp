@@ -62,7 +62,9 @@ class alignas(64) Worker {
   /// Takes a connection on, parked. If this throws, the caller still owns the descriptor.
   void park(const Parked& connection, SocketSet::Registered registered);
   /// It has more connections than one pass can serve, so each should be parked as soon as it has been answered.
-  [[nodiscard]] bool is_crowded() const noexcept { return connection_count_ > SocketSet::events_per_pass; }
+  [[nodiscard]] bool is_crowded() const noexcept {
+    return connection_count_ + sockets_.parked_count() > SocketSet::events_per_pass;
+  }
   /// Closes up to `count` parked connections that have been silent for a second or more. Returns how many.
   std::size_t evict_parked(std::size_t count) noexcept;
 
