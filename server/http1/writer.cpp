@@ -12,8 +12,8 @@ using http::Piece;
 
 /// Copying this much costs less than a system call of its own.
 constexpr std::size_t copy_max_bytes = 8 * 1024;
-/// About a quarter of a millisecond of sending.
-constexpr std::uint64_t share_bytes = 1024 * 1024;
+/// One turn's sending. Half as much costs a tenth more CPU, and four times as much a twentieth more.
+constexpr std::size_t share_bytes = 256 * 1024;
 
 }  // namespace
 
@@ -72,10 +72,11 @@ BodyWriter::Progress BodyWriter::write(http::Body& body, Batch& batch, http::Tas
     if (has_length && sent_bytes_ == framing_.bytes) return finish(batch);
     if (!batch.stream().flush()) return Progress::awaits_stream;
 
-    const Piece piece = body.peek(task);
+    Piece piece = body.peek(task);
     if (piece.kind == Piece::Kind::pending) return Progress::awaits_body;
     if (piece.kind == Piece::Kind::end) return finish(batch);
     if (!piece.has_content() || (has_length && piece.size > framing_.bytes - sent_bytes_)) return Progress::failed;
+    piece.size = std::min(piece.size, share_bytes);
     if (!write_content(piece, body, batch)) return Progress::awaits_stream;
   }
   task.wake();

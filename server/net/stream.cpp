@@ -122,7 +122,7 @@ std::size_t Stream::send(std::string_view first, std::string_view second, int fl
   std::array parts{iovec{const_cast<char*>(first.data()), first.size()},
                    iovec{const_cast<char*>(second.data()), second.size()}};
   const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
-  return note_sent(::sendmsg(socket_.get(), &message, flags), first.size() + second.size());
+  return note_sent(::syscall(SYS_sendmsg, socket_.get(), &message, flags), first.size() + second.size());
 }
 
 std::size_t Stream::send_file(const http::Piece& piece) noexcept {
