@@ -243,7 +243,10 @@ class Watchdog::State {
   /// The app gets one chance to collect its garbage first, for as long as there is room to wait.
   void recycle(std::size_t index, const Sample& now) {
     const std::int64_t threshold = threshold_bytes(now);
-    if (now.free_bytes >= threshold - now.min_free_bytes / 2 && Clock::now() >= relieved_ + relief_life) {
+    const bool can_be_asked =
+        std::ranges::any_of(settings_.apps, [](const config::App& app) { return !app.pressure_path.empty(); });
+    if (can_be_asked && now.free_bytes >= threshold - now.min_free_bytes / 2 &&
+        Clock::now() >= relieved_ + relief_life) {
       if (std::exchange(is_relieving_, true)) return;
       return supervisor_.relieve([this] {
         is_relieving_ = false;

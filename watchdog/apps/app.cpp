@@ -237,7 +237,10 @@ void App::tend_serving(Copy& copy) {
 }
 
 bool App::is_outgrowing_room(const Copy& copy) const noexcept {
-  const bool has_no_room = free_bytes() <= 0 || copy.used_bytes() > settings_.memory_bytes.value_or(UINT64_MAX);
+  // At a cgroup's limit the kernel drops code first, which leaves a collector the room to finish.
+  const std::uint64_t droppable_bytes = estate_.cgroups ? copy.code_bytes() : 0;
+  const bool has_no_room = free_bytes() + static_cast<std::int64_t>(droppable_bytes) <= 0 ||
+                           copy.used_bytes() - droppable_bytes > settings_.memory_bytes.value_or(UINT64_MAX);
   return has_no_room && copy.used_bytes() > copy.state.bytes_at_leaving + mebibyte;
 }
 
