@@ -132,6 +132,17 @@ def test_a_crash_is_reported_with_what_the_app_held_and_lost(run):
     assert last["had_grown"] and last["lost_requests"] >= 1
 
 
+def test_a_get_that_a_dying_app_had_not_read_goes_to_the_next_copy(run):
+    server = run(puppet=["--serial"])
+    first = app_pid(server)
+    os.kill(first, signal.SIGSTOP)
+    with server.connect() as client:
+        client.send(Client.encode("GET", "/"))
+        wait_until(lambda: server.stats()["requests"]["total"] == 2)
+        os.kill(first, signal.SIGKILL)
+        assert client.read_reply().json()["pid"] != first
+
+
 def test_an_app_that_ignores_its_first_request_is_asked_again(run):
     assert run(puppet=["--deaf", 1]).get("/").status == 200
 

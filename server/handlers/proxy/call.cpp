@@ -292,6 +292,11 @@ void Call::recover() {
     is_retry_ = true;
     return try_again(Stage::entering);
   }
+  // A dying app resets what it has not yet read, and the next copy can have that.
+  if (!is_unsent && error == ECONNRESET && !has_heard_ && upstream_.is_supervised() && is_repeatable() &&
+      !std::exchange(was_reset_, true)) {
+    return try_again(Stage::pausing);
+  }
   if (!is_unsent) {
     ticket_.note_drop();
     return give_up(502, fmt::format("{} the connection {}", error == 0 ? "closed" : "reset",

@@ -75,6 +75,7 @@ class Call final : public http::Operation, public http::FromSpareBlocks {
   std::uint16_t address_index_ = 0;
   Stage stage_ = Stage::starting;
   bool is_retry_ = false;
+  bool was_reset_ = false;
   bool has_heard_ = false;
   bool awaits_client_ = false;
   bool keeps_alive_ = false;
