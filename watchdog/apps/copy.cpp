@@ -74,10 +74,9 @@ std::optional<std::string> Copy::reap() {
   if (::waitpid(state.keeper, &status, WNOHANG) == 0) return std::nullopt;
   if (WIFSIGNALED(status)) {
     // The keeper was killed before it could clear up, and has left orphans.
-    for (const report::Process& process : processes()) {
-      if (process.pid == state.keeper) continue;
-      ::kill(-process.pid, SIGKILL);
-      ::kill(process.pid, SIGKILL);
+    for (const pid_t orphan : family_) {
+      ::kill(-orphan, SIGKILL);
+      ::kill(orphan, SIGKILL);
     }
   }
   if (!state.address.path.empty()) ::unlink(state.address.path.c_str());
@@ -88,6 +87,11 @@ std::optional<std::string> Copy::reap() {
 void Copy::measure() {
   meter_.measure(state.keeper);
   state.peak_bytes = std::max(state.peak_bytes, used_bytes());
+  if (processes().size() < 2) return;
+  family_.clear();
+  for (const report::Process& process : processes()) {
+    if (process.pid != state.keeper) family_.push_back(process.pid);
+  }
 }
 
 std::uint64_t Copy::code_bytes() const noexcept {

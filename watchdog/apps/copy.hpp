@@ -75,6 +75,8 @@ class Copy {
   os::Descriptor keeper_handle_;
   Watch keeper_watch_;
   TreeMeter meter_;
+  /// The last tree that had more than the keeper. A keeper that is killed loses its children before it is reaped.
+  std::vector<pid_t> family_;
 };
 
 }  // namespace headroom::apps
