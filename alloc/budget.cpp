@@ -105,6 +105,10 @@ void fail_allocations_when(bool (*must_fail)()) noexcept {
   saboteur = must_fail;
 }
 
+bool is_failing_on_purpose() noexcept {
+  return saboteur.load(std::memory_order_relaxed) != nullptr;
+}
+
 Figures measure(Detail detail) noexcept {
   Figures figures = ledger::read();
   for (std::size_t index = 0; index < open_count; ++index) figures.accounts.at(index).name = names.at(index).data();

@@ -96,6 +96,8 @@ bool rearm_alarm(std::uint64_t free_bytes) noexcept;
 
 /// For tests: asks `must_fail` before each allocation that may not spend the reserve.
 void fail_allocations_when(bool (*must_fail)()) noexcept;
+/// Whether that has been called. Blocks must then not be reused, or the test would not reach them.
+[[nodiscard]] bool is_failing_on_purpose() noexcept;
 
 struct AccountFigures {
   std::string_view name;       ///< Empty for an account that is not open.

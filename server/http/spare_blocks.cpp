@@ -49,6 +49,7 @@ void* SpareBlocks::take(std::size_t bytes) noexcept {
 }
 
 bool SpareBlocks::keep(void* block) noexcept {
+  if (alloc::is_failing_on_purpose()) return false;
   const std::size_t bytes = ::malloc_usable_size(block);
   const SizeClass size{bytes};
   if (bytes > block_max_bytes || bytes != size.bytes || kept_bytes_ + bytes > kept_max_bytes) return false;

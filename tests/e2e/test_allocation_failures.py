@@ -108,6 +108,7 @@ def test_every_allocation_may_fail(serve, site, https, streams, tmp_path, name, 
         struct.pack_into("qqq", plan, 0, spared, doomed, 0)
 
     server.arm = lambda: None
+    server.get("/obey")
     assert scenario(server) and server.get("/").status == 200
     limits = holdings(server)
     limits["tls"] += 2 * KIB  # OpenSSL's error queue keeps the buffers of its 16 entries.
