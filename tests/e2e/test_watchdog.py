@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from harness import MIB, Background, Client, Peak, wait_until
+from harness import BUILD, MIB, Background, Client, Peak, wait_until
 
 
 def leaker(server, path="/leak"):
@@ -52,7 +52,7 @@ def test_an_allocation_larger_than_the_cap_gets_503_and_no_restart(serve):
     with server.connect() as client:
         for _ in range(30):
             client.get("/leak")
-        for size in 33 * MIB, 28 * MIB, 2**31:
+        for size in 33 * MIB, 28 * MIB, 2**31 if BUILD.name == "i386" else 2**40:
             reply = client.get(f"/leak?bytes={size}")
             assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
             assert client.get("/").body == b"ok"
